@@ -1,0 +1,1 @@
+"""What kernels are built from: the decorator, vectors, threads and byte strings."""

@@ -1,0 +1,56 @@
+"""Reading Python objects from a kernel that holds the GIL, through CPython's stable interface.
+
+An object is its address, as `id` gives it. All references are borrowed, and none of these calls
+runs Python code when given an exact built-in type, so nothing can change under the kernel.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from crfkit._native.jit import intrinsic
+
+_TYPE_OFFSET = object.__basicsize__ - types.intp.bitwidth // 8  # The header's last field.
+
+
+def _api(name: str, result: Any, n_arguments: int) -> Callable[..., Any]:
+    function: Callable[..., Any] = types.ExternalFunction(name, result(*[types.intp] * n_arguments))
+    return function
+
+
+clear_error = _api("PyErr_Clear", types.void, 0)
+dict_next = _api("PyDict_Next", types.intc, 4)
+float_value = _api("PyFloat_AsDouble", types.float64, 1)
+int_value = _api("PyLong_AsDouble", types.float64, 1)
+last_error = _api("PyErr_Occurred", types.intp, 0)
+list_append = _api("PyList_Append", types.intc, 2)
+list_item = _api("PyList_GetItem", types.intp, 2)
+list_size = _api("PyList_Size", types.intp, 1)
+tuple_item = _api("PyTuple_GetItem", types.intp, 2)
+tuple_size = _api("PyTuple_Size", types.intp, 1)
+utf8 = _api("PyUnicode_AsUTF8AndSize", types.intp, 2)
+
+
+@intrinsic
+def type_of(_: Any, address: Any) -> Any:
+    """`type_of(address)`: `id(type(the object))`."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        field = builder.add(args[0], args[0].type(_TYPE_OFFSET))
+        return builder.load(builder.inttoptr(field, args[0].type.as_pointer()))
+
+    return types.intp(types.intp), emit
+
+
+@intrinsic
+def copy_bytes(_: Any, target: Any, source: Any, size: Any) -> Any:
+    """`copy_bytes(target, source, size)`, on addresses."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
+        pointers = [builder.inttoptr(address, ir.IntType(8).as_pointer()) for address in args[:2]]
+        cgutils.raw_memcpy(builder, *pointers, args[2], 1)
+
+    return types.void(types.intp, types.intp, types.intp), emit

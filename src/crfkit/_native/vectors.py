@@ -1,0 +1,290 @@
+"""A SIMD vector for kernels, since Numba vectorises neither `exp` nor short loops over labels.
+
+A vector holds one *tile* of a padded row: up to 256 bytes, which LLVM spreads over whatever
+registers the processor has. A kernel takes the tile's size as `tile`, a tuple whose *length* is
+the lane count divided by 8. That length is part of the argument's type, so Numba compiles and
+caches one version of the kernel for each size, and the same source serves float32 and float64.
+"""
+
+import ctypes
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import models, overload, register_model
+from numpy.typing import DTypeLike
+
+from crfkit._native.jit import FLOAT_FLAGS, Array, intrinsic
+
+Tile: TypeAlias = tuple[int, ...]
+Vector: TypeAlias = Any
+
+_LANE_STEP = 8
+_MAX_TILE_BYTES = 256
+_CACHE_LINE = 64
+_INT32 = ir.IntType(32)
+
+
+class Padding(NamedTuple):
+    """How a row of values is padded to whole tiles."""
+
+    width: int
+    tile: Tile
+
+
+@functools.cache
+def padding(size: int, itemsize: int = 4) -> Padding:
+    """The fewest, then the narrowest, tiles that hold `size` values."""
+    n_tiles = math.ceil(size * itemsize / _MAX_TILE_BYTES)
+    steps = math.ceil(size / (n_tiles * _LANE_STEP))
+    return Padding(n_tiles * steps * _LANE_STEP, (0,) * steps)
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Array:
+    """An array that starts on a cache line, so that vector loads do not straddle two."""
+    memory = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + _CACHE_LINE, np.uint8)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+    return np.ndarray(shape, dtype, memory, -address % _CACHE_LINE)
+
+
+class _VectorType(types.Type):  # type: ignore[misc]
+    def __init__(self, dtype: Any, count: int) -> None:
+        self.dtype = dtype
+        self.count = count
+        super().__init__(f"Vector({dtype} x {count})")
+
+
+@register_model(_VectorType)
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    """A struct of parts of 64 or 32 bytes: LLVM takes a vector of any odd length apart in loops."""
+
+    def __init__(self, manager: Any, vector: _VectorType) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        size = 8 * _CACHE_LINE // vector.dtype.bitwidth
+        counts = [min(size, vector.count - first) for first in range(0, vector.count, size)]
+        parts = [ir.VectorType(element, count) for count in counts]
+        super().__init__(manager, vector, ir.LiteralStructType(parts, packed=True))
+
+
+def _parts(builder: Any, value: Any) -> list[Any]:
+    return [builder.extract_value(value, i) for i in range(len(value.type.elements))]
+
+
+def _joined(builder: Any, parts: list[Any]) -> Any:
+    value = ir.LiteralStructType([part.type for part in parts], packed=True)(None)
+    for i, part in enumerate(parts):
+        value = builder.insert_value(value, part, i)
+    return value
+
+
+def _vector_of(array: Any, tile: Any) -> _VectorType:
+    return _VectorType(array.dtype, len(tile) * _LANE_STEP)
+
+
+def element_pointer(context: Any, builder: Any, signature: Any, args: Any, pointee: Any) -> Any:
+    """The address of `args[0][args[1]]`, as a pointer to `pointee`."""
+    array_type, index_type = signature.args[:2]
+    if isinstance(index_type, types.BaseTuple):
+        typed = list(zip(cgutils.unpack_tuple(builder, args[1]), index_type, strict=True))
+    else:
+        typed = [(args[1], index_type)]
+    indices = [context.cast(builder, value, kind, types.intp) for value, kind in typed]
+    array = context.make_array(array_type)(context, builder, args[0])
+    pointer = cgutils.get_item_pointer(context, builder, array_type, array, indices)
+    return builder.bitcast(pointer, pointee.as_pointer())
+
+
+def _as_vector(context: Any, builder: Any, value: Any, kind: Any, vector: _VectorType) -> Any:
+    if kind == vector:
+        return value
+    number, parts = context.cast(builder, value, kind, vector.dtype), []
+    for part in context.get_value_type(vector).elements:
+        first = builder.insert_element(part(None), number, _INT32(0))
+        parts.append(builder.shuffle_vector(first, first, ir.VectorType(_INT32, part.count)(None)))
+    return _joined(builder, parts)
+
+
+def _part_pointers(context: Any, builder: Any, signature: Any, args: Any, struct: Any) -> list[Any]:
+    pointer = element_pointer(context, builder, signature, args, struct)
+    return [builder.gep(pointer, [_INT32(0), _INT32(i)]) for i in range(len(struct.elements))]
+
+
+@intrinsic
+def lanes(_: Any, tile: Any) -> Any:
+    """`lanes(tile)`: how many values a vector holds."""
+    count = len(tile) * _LANE_STEP
+    return types.intp(tile), lambda context, *_: context.get_constant(types.intp, count)
+
+
+@intrinsic
+def load(_: Any, array: Any, index: Any, tile: Any) -> Any:
+    """`load(array, index, tile)`: the vector that starts at `array[index]`."""
+    vector = _vector_of(array, tile)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointers = _part_pointers(context, builder, signature, args, context.get_value_type(vector))
+        return _joined(builder, [builder.load(pointer, align=4) for pointer in pointers])
+
+    return vector(array, index, tile), emit
+
+
+@intrinsic
+def at(_: Any, array: Any, index: Any) -> Any:
+    """`at(array, index)`: `array[index]` for an inner loop, with no test for a negative index."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        element = context.get_data_type(array.dtype)
+        return builder.load(element_pointer(context, builder, signature, args, element))
+
+    return array.dtype(array, index), emit
+
+
+@intrinsic
+def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    """`store(array, index, vector)`: write the vector from `array[index]` on."""
+    if array.dtype != vector.dtype:
+        return None
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pointers = _part_pointers(context, builder, signature, args, args[2].type)
+        for part, pointer in zip(_parts(builder, args[2]), pointers, strict=True):
+            builder.store(part, pointer, align=4)
+
+    return types.void(array, index, vector), emit
+
+
+@intrinsic
+def filled(_: Any, value: Any, like: Any, tile: Any) -> Any:
+    """`filled(value, like, tile)`: a vector of one value, in the precision of the array `like`."""
+    vector = _vector_of(like, tile)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _as_vector(context, builder, args[0], signature.args[0], vector)
+
+    return vector(value, like, tile), emit
+
+
+def _lanewise(instruction: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
+    """An operation on two vectors, or on a vector and a number in either order."""
+
+    @intrinsic
+    def operation(_: Any, left: Any, right: Any) -> Any:
+        vector = left if isinstance(left, _VectorType) else right
+
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            operands = [
+                _parts(builder, _as_vector(context, builder, value, kind, vector))
+                for value, kind in zip(args, signature.args, strict=True)
+            ]
+            return _joined(builder, list(map(functools.partial(instruction, builder), *operands)))
+
+        return vector(left, right), emit
+
+    return operation
+
+
+def _arithmetic(name: str) -> Callable[[Any, Any, Any], Any]:
+    return lambda builder, left, right: getattr(builder, name)(left, right, flags=FLOAT_FLAGS)
+
+
+def _larger(builder: Any, left: Any, right: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", left, right), left, right)
+
+
+def _above(builder: Any, values: Any, limit: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", values, limit), values, values.type(None))
+
+
+maximum = _lanewise(_larger)
+keep_above = _lanewise(_above)  # keep_above(values, limit): all other lanes become 0.
+
+
+def _define_operator(symbols: tuple[Any, ...], name: str) -> None:
+    operation = _lanewise(_arithmetic(name))
+
+    def choose(left: Any, right: Any) -> Any:
+        if isinstance(left, _VectorType) or isinstance(right, _VectorType):
+            return lambda left, right: operation(left, right)
+        return None
+
+    for symbol in symbols:
+        overload(symbol, strict=False, jit_options={"forceinline": True, "_nrt": False})(choose)
+
+
+_define_operator((operator.add, operator.iadd), "fadd")
+_define_operator((operator.sub, operator.isub), "fsub")
+_define_operator((operator.mul, operator.imul), "fmul")
+
+
+def _reduction(combine: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
+    """Fold a vector to a number as a fixed tree, so that the result is reproducible."""
+
+    def fold(builder: Any, parts: list[Any]) -> Any:
+        def half(part: Any, index: int) -> Any:
+            count = part.type.count // 2
+            mask = ir.VectorType(_INT32, count)(list(range(index * count, (index + 1) * count)))
+            return builder.shuffle_vector(part, part, mask)
+
+        widest = [part for part in parts if part.type == parts[0].type]
+        value = functools.reduce(functools.partial(combine, builder), widest)
+        if value.type.count == 1:
+            return builder.extract_element(value, _INT32(0))
+        return fold(builder, [half(value, 0), half(value, 1), *parts[len(widest) :]])
+
+    @intrinsic
+    def reduction(_: Any, vector: Any) -> Any:
+        return vector.dtype(vector), lambda _, builder, __, args: fold(
+            builder, _parts(builder, args[0])
+        )
+
+    return reduction
+
+
+total = _reduction(_arithmetic("fadd"))
+largest = _reduction(_larger)
+
+
+@intrinsic
+def exp(_: Any, vector: Any) -> Any:
+    """`exp(x)` for x <= 0, to within rounding. It is exactly 0 for -inf and on underflow.
+
+    With x = n ln 2 + r and |r| <= ln 2 / 2, e^r is a Taylor series and 2^n is an exponent field.
+    """
+    bits = vector.dtype.bitwidth
+    mantissa_bits, bias, degree = (23, 127, 7) if bits == 32 else (52, 1023, 13)
+    add, subtract, multiply = (_arithmetic(name) for name in ("fadd", "fsub", "fmul"))
+
+    def of_part(builder: Any, x: Any) -> Any:
+        integers = ir.VectorType(ir.IntType(bits), x.type.count)
+
+        def constant(value: float) -> Any:
+            return x.type([value] * x.type.count)
+
+        lowest = constant((1 - bias) * math.log(2))
+        clipped = _larger(builder, x, lowest)
+        # Adding this rounds to a whole number, and leaves n + bias in the low bits.
+        rounder = constant(1.5 * 2**mantissa_bits + bias)
+        shifted = add(builder, multiply(builder, clipped, constant(1 / math.log(2))), rounder)
+        n = builder.fsub(shifted, rounder)
+        r = clipped
+        for piece_of_ln2 in (0.693359375, -2.1219444005469058e-4):  # n times the first is exact.
+            r = subtract(builder, r, multiply(builder, n, constant(piece_of_ln2)))
+        series = constant(1 / math.factorial(degree))
+        for power in reversed(range(degree)):
+            series = add(builder, multiply(builder, series, r), constant(1 / math.factorial(power)))
+        field = builder.shl(
+            builder.bitcast(shifted, integers), integers([mantissa_bits] * x.type.count)
+        )
+        result = builder.fmul(series, builder.bitcast(field, x.type))
+        return builder.select(builder.fcmp_ordered(">", x, lowest), result, constant(0))
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        return _joined(builder, [of_part(builder, part) for part in _parts(builder, args[0])])
+
+    return vector(vector), emit

@@ -1,0 +1,172 @@
+"""Inference on many sequences at once, in the layout that the kernels read."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from crfkit._native.jit import Array
+from crfkit._native.vectors import Tile, aligned_empty
+from crfkit.chain import logspace, paths, scaled
+from crfkit.errors import InputError, NoLegalPathError
+
+MAX_NBEST = 10_000
+
+# By item size: the floor and the tolerated error of `scaled.forward_backward`.
+_FLOOR_AND_TOLERANCE = {4: (1e-30, 1e-8), 8: (1e-250, 1e-30)}
+
+
+class Posterior(NamedTuple):
+    log_partitions: Array
+    """(sequences,): log Z."""
+    nodes: Array
+    """(tokens, width): p(y[t] = j), times the sequence's weight."""
+    edges: Array
+    """(tokens, K, width): p(y[t-1] = i, y[t] = j) likewise; or its sum over t, as (1, K, width)."""
+
+
+@dataclass(slots=True)
+class Batch:
+    """Sequences laid end to end, with rows padded by -inf to whole tiles. Nothing is validated.
+
+    Sequence s has tokens `offsets[s]` to `offsets[s + 1]`. `emissions` is (tokens, width), with
+    start and end scores folded in. `transitions` is (1, K, width), or (tokens, K, width) with the
+    step *into* each token; a sequence's first is ignored.
+    """
+
+    offsets: Array
+    emissions: Array
+    transitions: Array
+    tile: Tile
+
+    @property
+    def n_labels(self) -> int:
+        return int(self.transitions.shape[1])
+
+    def add_boundaries(self, start: Array, end: Array) -> None:
+        paths.add_boundaries(self.offsets, self.emissions, start, end)
+
+    def scores(self, labels: Array) -> Array:
+        """The unnormalised log probability of each sequence's labels, which are int32."""
+        scores = np.empty(len(self.offsets) - 1)
+        paths.path_scores(self.offsets, self.emissions, self.transitions, labels, scores)
+        return scores
+
+    def viterbi(self) -> Array:
+        """The best labels, one a token."""
+        return self._viterbi(np.empty_like(self.emissions))
+
+    def nbest(self, n: int) -> Iterator[tuple[Array, Array]]:
+        """For each sequence, up to n legal labellings as (n, T), best first, and their scores."""
+        if not isinstance(n, Integral) or not 1 <= n <= MAX_NBEST:
+            raise InputError(f"n must be a whole number from 1 to {MAX_NBEST:,}, not {n!r}")
+        prefixes = np.empty_like(self.emissions)
+        losses, detours = np.empty(n), np.empty((n, 3), np.int64)
+        best_scores = self.scores(self._viterbi(prefixes))
+        edges = self.offsets.tolist()
+        for first, last, best_score in zip(edges, edges[1:], best_scores, strict=False):
+            found = np.empty((n, last - first), np.int32)
+            count = paths.next_best(
+                prefixes, self.transitions, first, found, losses, detours
+            )
+            yield found[:count], best_score - losses[:count]
+
+    def posterior(
+        self, edges: Literal["none", "sum", "each"] = "none", weights: Array | None = None
+    ) -> Posterior:
+        """log Z and marginals. Edges can be summed only if the transitions are shared."""
+        return self._posterior(edges, weights)[0]
+
+    def loss_and_gradient(self, labels: Array, weights: Array) -> tuple[float, Array, Array]:
+        """The weighted sum of -log p(labels), and its gradients for emissions and transitions."""
+        mode = "each" if len(self.transitions) > 1 else "sum"
+        log_partitions, nodes, edges = self._posterior(mode, weights)[0]
+        paths.subtract_paths(self.offsets, labels, weights, nodes, edges)
+        return float((weights * (log_partitions - self.scores(labels))).sum()), nodes, edges
+
+    def posterior_decode(self) -> Array:
+        """The legal labelling with the most labels right in expectation."""
+        gains = np.where(self.emissions > -np.inf, self.posterior().nodes, self.emissions)
+        legal = np.where(self.transitions > -np.inf, 0, self.transitions)
+        return Batch(self.offsets, gains, legal, self.tile).viterbi()
+
+    def sample(self, uniforms: Array) -> Array:
+        """Turn (T, n) uniform numbers into n labellings of a batch of one sequence, as (T, n)."""
+        alpha = self._posterior("none", None)[1]
+        if alpha is None:
+            log_alpha = self._log_forward(0)[0]
+        else:
+            with np.errstate(divide="ignore"):
+                log_alpha = np.log(alpha[:, : self.n_labels], dtype=np.float64)
+        samples = np.empty(uniforms.shape, np.int32)
+        cumulative = np.empty((self.n_labels, self.n_labels))
+        logspace.sample_backward(self.transitions, log_alpha, uniforms, samples, cumulative)
+        return samples
+
+    def _viterbi(self, prefixes: Array) -> Array:
+        labels = np.empty(len(self.emissions), np.int32)
+        dead_end = paths.viterbi(
+            self.offsets, self.emissions, self.transitions, prefixes, labels, self.tile
+        )
+        if dead_end >= 0:
+            raise self._no_legal_path(dead_end)
+        return labels
+
+    def _no_legal_path(self, token: int) -> NoLegalPathError:
+        reason = "no legal path: every labelling up to here is forbidden by a score of -inf"
+        return NoLegalPathError(reason, token=token).within(self.offsets)
+
+    def _exponentiate(self, scores: Array) -> tuple[Array, Array]:
+        out, shifts = aligned_empty(scores.shape, scores.dtype), np.empty(len(scores), scores.dtype)
+        rows = (len(scores), scores.size // max(1, len(scores)))
+        scaled.exponentiate(scores.reshape(rows), out.reshape(rows), shifts, self.tile)
+        return out, shifts
+
+    def _posterior(self, mode: str, weights: Array | None) -> tuple[Posterior, Array | None]:
+        """Also give the last sequence's forward probabilities, if no sequence needed log space."""
+        dtype, n_sequences = self.emissions.dtype, len(self.offsets) - 1
+        n_labels, width = self.transitions.shape[1:]
+        weights = np.ones(n_sequences) if weights is None else weights
+        nodes, node_shifts = self._exponentiate(self.emissions)
+        steps, step_shifts = self._exponentiate(self.transitions)
+        flipped = aligned_empty((1, n_labels, width), dtype)
+        flipped.fill(0)
+        flipped[:, :, :n_labels] = steps[:1, :, :n_labels].transpose(0, 2, 1) if len(steps) else 0
+        n_edges = {"none": 0, "sum": 1, "each": len(nodes)}[mode]
+        edges = np.zeros((n_edges, n_labels, width), dtype)
+        longest = int((self.offsets[1:] - self.offsets[:-1]).max(initial=0))
+        work = aligned_empty((4, longest, width), dtype)
+        log_partitions = np.empty(n_sequences)
+        floor, tolerance = _FLOOR_AND_TOLERANCE[dtype.itemsize]
+        n_uncertain = scaled.forward_backward(
+            *(self.offsets, nodes, node_shifts, steps, step_shifts, flipped, weights),
+            *(floor, tolerance, work, edges, log_partitions, self.tile),
+        )
+        if n_edges == 1:
+            edges *= steps
+        result = Posterior(log_partitions, nodes, edges)
+        if not n_uncertain:
+            return result, work[0]
+        for sequence in np.flatnonzero(np.isnan(log_partitions)):
+            self._redo_in_log_space(int(sequence), float(weights[sequence]), result)
+        return result, None
+
+    def _log_forward(self, sequence: int) -> tuple[Array, float]:
+        first, last = self.offsets[sequence : sequence + 2].tolist()
+        log_alpha, scales = np.empty((last - first, self.n_labels)), np.empty(last - first)
+        dead_end = logspace.forward(
+            self.emissions, self.transitions, first, log_alpha, scales, np.empty(self.n_labels)
+        )
+        if dead_end >= 0:
+            raise self._no_legal_path(first + dead_end)
+        return log_alpha, float(scales.sum())
+
+    def _redo_in_log_space(self, sequence: int, weight: float, result: Posterior) -> None:
+        first, last = self.offsets[sequence : sequence + 2].tolist()
+        log_alpha, result.log_partitions[sequence] = self._log_forward(sequence)
+        nodes = np.zeros((last - first, self.emissions.shape[1]))
+        terms = np.empty(self.n_labels)
+        logspace.backward(self.transitions, first, log_alpha, weight, nodes, result.edges, terms)
+        result.nodes[first:last] = nodes

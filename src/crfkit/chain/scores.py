@@ -1,0 +1,102 @@
+"""Users' score arrays, checked and laid out for the kernels."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from crfkit._native.jit import Array
+from crfkit._native.vectors import aligned_empty, padding
+from crfkit.chain.batch import Batch
+from crfkit.errors import InputError
+
+MAX_SCORE = 1e100  # Sums of such scores cannot overflow.
+
+
+class Scores(NamedTuple):
+    """The arguments of every function in `crfkit.chain`, as in `viterbi(*scores)`."""
+
+    emissions: Array
+    transitions: Array
+    start: Array
+    end: Array
+
+
+def _numbers(name: str, values: ArrayLike) -> Array:
+    try:
+        array = np.asarray(values, np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be an array of numbers: {error}") from None
+    if not array.max(initial=0) <= MAX_SCORE:
+        place = np.argwhere(~(array <= MAX_SCORE))[0].tolist()
+        raise InputError(
+            f"{name}{place} is {array[tuple(place)]}: it must be at most {MAX_SCORE}, and not NaN"
+        )
+    return array
+
+
+def _shaped(name: str, values: ArrayLike, *shapes: tuple[int, ...]) -> Array:
+    array = _numbers(name, values)
+    if array.shape not in shapes:
+        expected = " or ".join(map(str, shapes))
+        raise InputError(f"{name} must have the shape {expected}, not {array.shape}")
+    return array
+
+
+def as_batch(
+    emissions: ArrayLike, transitions: ArrayLike, start: ArrayLike | None, end: ArrayLike | None
+) -> Batch:
+    nodes = _numbers("emissions", emissions)
+    if nodes.ndim != 2 or nodes.shape[1] == 0:
+        raise InputError(f"emissions must have the shape (tokens, labels), not {nodes.shape}")
+    length, n_labels = nodes.shape
+    square = (n_labels, n_labels)
+    steps = _shaped("transitions", transitions, square, (max(length - 1, 0), *square))
+
+    width, tile = padding(n_labels, nodes.itemsize)
+    batch = Batch(
+        np.array([0, length], np.int64),
+        aligned_empty((length, width), np.float64),
+        aligned_empty((1 if steps.ndim == 2 else len(steps) + 1, n_labels, width), np.float64),
+        tile,
+    )
+    batch.emissions[:, :n_labels] = nodes
+    batch.transitions[0] = 0
+    batch.transitions[int(steps.ndim == 3) :, :, :n_labels] = steps
+    batch.emissions[:, n_labels:] = batch.transitions[:, :, n_labels:] = -np.inf
+    if start is not None:
+        batch.emissions[:1, :n_labels] += _shaped("start", start, (n_labels,))
+    if end is not None:
+        batch.emissions[-1:, :n_labels] += _shaped("end", end, (n_labels,))
+    return batch
+
+
+def from_matrices(
+    matrices: Sequence[ArrayLike] | Array, start: int = 0, stop: int = 0, *, log: bool = False
+) -> Scores:
+    """Convert the textbook form p(y) = M_1[START, y_1] M_2[y_1, y_2] ... M_n+1[y_n, STOP] / Z.
+
+    `matrices` are the n + 1 matrices of non-negative potentials, or their logarithms with
+    `log=True`. START is row `start` of the first, and STOP is column `stop` of the last, so that
+    Z is entry (start, stop) of their product. Labels keep their indices in the matrices.
+    """
+    scores = [_numbers(f"matrices[{i}]", matrix) for i, matrix in enumerate(matrices)]
+    if len(scores) < 2 or any(matrix.ndim != 2 for matrix in scores):
+        raise InputError("a chain of n tokens needs n + 1 two-dimensional matrices, with n >= 1")
+    n_labels = scores[0].shape[1]
+    for i, matrix in enumerate(scores):
+        rows = len(matrix) if i == 0 else n_labels
+        columns = matrix.shape[1] if i == len(scores) - 1 else n_labels
+        _shaped(f"matrices[{i}]", matrix, (rows, columns))
+        if not log and (matrix < 0).any():
+            raise InputError(f"matrices[{i}] has a negative entry: for scores, pass log=True")
+    for name, index, size in (("start", start, len(scores[0])), ("stop", stop, len(scores[-1].T))):
+        if not -size <= index < size:
+            raise InputError(f"{name} must be an index below {size}, not {index}")
+    if not log:
+        with np.errstate(divide="ignore"):
+            scores = [np.log(matrix) for matrix in scores]
+    length = len(scores) - 1
+    transitions = np.array(scores[1:-1]).reshape(length - 1, n_labels, n_labels)
+    return Scores(np.zeros((length, n_labels)), transitions, scores[0][start], scores[-1][:, stop])

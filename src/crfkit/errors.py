@@ -1,0 +1,46 @@
+"""The errors that bad input raises."""
+
+import bisect
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+
+class InputError(ValueError):
+    """Data, a setting, a template or a file that cannot be used.
+
+    `sequence` and `token` count from 0, and are None where the fault has no such place.
+    """
+
+    def __init__(self, reason: str, sequence: int | None = None, token: int | None = None) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.sequence = sequence
+        self.token = token
+
+    def __str__(self) -> str:
+        places = {"sequence": self.sequence, "token": self.token}
+        place = ", ".join(f"{name} {index}" for name, index in places.items() if index is not None)
+        return f"{place}: {self.reason}" if place else self.reason
+
+    def within(self, offsets: Any) -> Self:
+        """Name the sequence, given that `token` counts through sequences laid end to end."""
+        if self.token is not None:
+            self.sequence = bisect.bisect_right(offsets, self.token) - 1
+            self.token -= int(offsets[self.sequence])
+        return self
+
+
+class NoLegalPathError(InputError):
+    """Every labelling of a sequence has a score of -inf."""
+
+
+@contextmanager
+def counting_from(first_sequence: int) -> Iterator[None]:
+    """Make an error about a slice of the caller's sequences name its place in the whole."""
+    try:
+        yield
+    except InputError as error:
+        if error.sequence is not None:
+            error.sequence += first_sequence
+        raise

@@ -1,0 +1,1 @@
+"""Tokens to encoded features, and those to scores and gradients."""

@@ -1,0 +1,76 @@
+"""Sequences as integer arrays: what encoding produces and scoring consumes."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from crfkit._native.jit import Array
+
+ALL_ONES = np.empty(0, np.float32)
+
+
+def offsets_of(lengths: Array | list[int]) -> Array:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.add.accumulate(lengths, out=offsets[1:])
+    return offsets
+
+
+def join_offsets(parts: list[Array]) -> Array:
+    return offsets_of(np.concatenate([np.diff(part) for part in parts]))
+
+
+def split_sequences(offsets: Array, n_tokens: int, multiple: int = 1) -> list[slice]:
+    """Runs of whole sequences with about equal numbers of tokens, of `n_tokens` or fewer.
+
+    Several runs come in a `multiple`, so that threads get equal shares.
+    """
+    n_sequences, total = len(offsets) - 1, int(offsets[-1])
+    if total <= n_tokens:
+        return [slice(0, n_sequences)]
+    n_runs = -(-total // (n_tokens * multiple)) * multiple
+    cuts = np.searchsorted(offsets, np.arange(1, n_runs) * total // n_runs).tolist()
+    edges = sorted({0, *cuts, n_sequences})
+    return list(map(slice, edges, edges[1:]))
+
+
+class Occurrences(NamedTuple):
+    """Token t has the attributes `ids[offsets[t]:offsets[t + 1]]`, where -1 is an unknown one."""
+
+    offsets: Array
+    ids: Array
+    values: Array
+    """float32, one an id; or ALL_ONES."""
+
+    @staticmethod
+    def join(parts: list["Occurrences"]) -> "Occurrences":
+        values = ALL_ONES
+        if any(len(part.values) for part in parts):
+            values = np.concatenate(
+                [p.values if len(p.values) else np.ones(len(p.ids), np.float32) for p in parts]
+            )
+        ids = np.concatenate([part.ids for part in parts])
+        return Occurrences(join_offsets([part.offsets for part in parts]), ids, values)
+
+
+class Features(NamedTuple):
+    offsets: Array
+    """Sequence s has the tokens from `offsets[s]` to `offsets[s + 1]`."""
+    states: Occurrences
+    edges: Occurrences | None
+    """The attributes of the step into each token, if transitions depend on the input."""
+    vectors: Array
+    """(tokens, dimensions), float32: all dense features side by side."""
+
+    @staticmethod
+    def join(parts: list["Features"]) -> "Features":
+        offsets = join_offsets([part.offsets for part in parts])
+        # A vector first seen in a later part is 0 in the earlier ones.
+        vectors = np.zeros((offsets[-1], parts[-1].vectors.shape[1]), np.float32)
+        first = 0
+        for part in parts:
+            n_tokens, dimensions = part.vectors.shape
+            vectors[first : first + n_tokens, :dimensions] = part.vectors
+            first += n_tokens
+        edges = [part.edges for part in parts if part.edges]
+        states = Occurrences.join([part.states for part in parts])
+        return Features(offsets, states, Occurrences.join(edges) if edges else None, vectors)

@@ -1,0 +1,170 @@
+"""Tokens of any kind to `Features`, with the vocabulary that a model keeps."""
+
+import functools
+import itertools
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from crfkit._native.jit import Array, kernel
+from crfkit._native.strings import Strings, StringTable
+from crfkit.errors import InputError, counting_from
+from crfkit.features import matrices
+from crfkit.features.default_template import default_template
+from crfkit.features.encoded import ALL_ONES, Features, Occurrences, split_sequences
+from crfkit.features.expansion import Expander
+from crfkit.features.sequences import Sequences
+from crfkit.features.template import Template, parse_template
+from crfkit.features.tokens import TokenStrings, read_tokens
+from crfkit.formats.text import read_text
+
+InputKind: TypeAlias = Literal["attributes", "template", "dense", "sparse"]
+TemplateSource: TypeAlias = str | os.PathLike[str] | None
+
+
+@kernel
+def _gather(ids: Array, index: Array, out: Array) -> None:
+    """out = ids[index.T]"""
+    for first in range(0, len(out), 256):
+        for line in range(len(index)):
+            for t in range(first, min(first + 256, len(out))):
+                out[t, line] = ids[np.uint32(index[line, t])]
+
+
+def _resolve_template(source: TemplateSource, n_columns: int) -> Template:
+    if source is None or source == "default":
+        return parse_template(default_template(n_columns), "the built-in template")
+    if isinstance(source, str) and ("%" in source or "\n" in source) and not os.path.isfile(source):
+        return parse_template(source)
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f'template must be "default", a path or a template\'s text: {source!r:.40}')
+    return parse_template(read_text(Path(source)), str(source))
+
+
+@dataclass
+class Encoder:
+    kind: InputKind
+    n_columns: int = 0
+    """The columns of a training token, for a template or a matrix."""
+    template: Template | None = None
+    attributes: StringTable = field(default_factory=StringTable)
+    vectors: dict[str, int] = field(default_factory=dict)
+    """The name and length of each array that feature dicts hold."""
+
+    @classmethod
+    def for_training(cls, sequences: Sequences, template: TemplateSource) -> "Encoder":
+        """An empty encoder for tokens like the first one."""
+        kind, n_columns = sequences.first_token()
+        if template is None and kind in ("list", "dict"):
+            return cls("attributes")
+        if template is None and kind in ("dense", "sparse"):
+            return cls(kind, n_columns)
+        if kind not in ("word", "list") or n_columns == 0:
+            raise InputError("a template reads words or rows of strings, and these are neither")
+        parsed = _resolve_template(template, n_columns)
+        parsed.check_columns(n_columns)
+        return cls("template", n_columns, parsed)
+
+    @property
+    def n_dimensions(self) -> int:
+        return self.n_columns if self.kind == "dense" else sum(self.vectors.values())
+
+    @property
+    def batch_tokens(self) -> int:
+        """Tokens to encode at once. A template gains from repeats; the rest, from the cache."""
+        return 32_768 if self.template else 2048
+
+    def encode_all(self, sequences: Sequences, grow: bool) -> Features:
+        parts = []
+        for run in split_sequences(sequences.offsets, self.batch_tokens):
+            with counting_from(run.start):
+                parts.append(self.encode(sequences.part(run), grow))
+        return Features.join(parts)
+
+    def encode(self, sequences: Sequences, grow: bool = False) -> Features:
+        """Encode one batch. Unless `grow`, the encoder does not change, and threads may share it."""
+        try:
+            return self._encode(sequences, grow)
+        except InputError as error:
+            raise error.within(sequences.offsets) from None
+
+    def _encode(self, sequences: Sequences, grow: bool) -> Features:
+        offsets, n_tokens = sequences.offsets, int(sequences.offsets[-1])
+        ids_of = self.attributes.add if grow else self.attributes.find
+        vectors = np.empty((n_tokens, 0), np.float32)
+        if self.template:
+            names, index = self._expander.expand(offsets, self._cells(sequences, grow))
+            ids, n_states = ids_of(names), len(self.template.state_lines)
+            edges = _by_token(ids, index[n_states:]) if self.template.edge_lines else None
+            return Features(offsets, _by_token(ids, index[:n_states]), edges, vectors)
+        if isinstance(sequences.content, Strings):
+            raise InputError("this model was not trained with a template, so it cannot read columns")
+        if self.kind == "dense":
+            nothing = Occurrences(np.zeros(n_tokens + 1, np.int64), np.empty(0, np.int32), ALL_ONES)
+            return Features(offsets, nothing, None, matrices.dense_rows(sequences, self.n_columns))
+        if self.kind == "sparse":
+            token_offsets, names, values = matrices.sparse_rows(sequences, self.n_columns)
+        else:
+            read = read_tokens(_tokens(sequences.content), as_rows=False)
+            token_offsets, names, values = read.offsets, read.strings, read.values
+            if read.vectors or self.vectors:
+                vectors = self._vectors(read, grow)
+        if grow:  # Training keeps these, and most values are 1.
+            values = ALL_ONES if (values == 1).all() else values.copy()
+        return Features(offsets, Occurrences(token_offsets, ids_of(names), values), None, vectors)
+
+    @functools.cached_property
+    def _expander(self) -> Expander:
+        assert self.template
+        return Expander(self.template)
+
+    def _cells(self, sequences: Sequences, grow: bool) -> Strings:
+        """The tokens as a table. Only training insists on its own number of columns."""
+        assert self.template
+        if isinstance(sequences.content, Strings):
+            self.template.check_columns(sequences.content.starts.shape[1])
+            return sequences.content
+        read = read_tokens(_tokens(sequences.content), as_rows=True)
+        widths, needed = read.offsets[1:] - read.offsets[:-1], self.template.n_columns
+        expected = self.n_columns if grow or not len(widths) else max(needed, int(widths[0]))
+        if (widths != expected).any():
+            token = int(np.argmax(widths != expected))
+            raise InputError(f"expected {expected} columns, not {widths[token]}", token=token)
+        data, starts, ends = read.strings
+        return Strings(data, starts.reshape(-1, expected), ends.reshape(-1, expected))
+
+    def _vectors(self, read: TokenStrings, grow: bool) -> Array:
+        names, arrays = read.vectors[::2], read.vectors[1::2]
+        members: dict[str, list[int]] = {}
+        for position, name in enumerate(names):
+            members.setdefault(name, []).append(position)
+        if grow:
+            for name, positions in members.items():
+                self.vectors.setdefault(name, max(1, arrays[positions[0]].size))
+        matrix = np.zeros((len(read.offsets) - 1, self.n_dimensions), np.float32)
+        first = 0
+        for name, size in self.vectors.items():
+            if name in members:
+                tokens = read.vector_tokens[members[name]]
+                try:
+                    rows = matrices.stack_rows([arrays[i] for i in members[name]], size)
+                except InputError as error:
+                    reason = f"in the feature {name!r}, {error.reason}"
+                    raise InputError(reason, token=int(tokens[error.token])) from None
+                matrix[tokens, first : first + size] = rows
+            first += size
+        return matrix
+
+
+def _tokens(sequences: list[Any]) -> list[Any]:
+    return list(itertools.chain.from_iterable(sequences))
+
+
+def _by_token(ids: Array, index: Array) -> Occurrences:
+    n_lines, n_tokens = index.shape
+    out = np.empty((n_tokens, n_lines), np.int32)
+    _gather(ids, index, out)
+    return Occurrences(np.arange(n_tokens + 1, dtype=np.int64) * n_lines, out.ravel(), ALL_ONES)

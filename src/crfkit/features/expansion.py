@@ -1,0 +1,182 @@
+"""Running a template over columns, on integers.
+
+Each column is interned, each command transforms each distinct value once, and a line combines
+the ids that its macros select. Only a combination that is new to the batch is spelled out as an
+attribute name, the same name that CRF++ would give it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from crfkit._native.jit import Array, kernel, step
+from crfkit._native.strings import SLACK, Strings, StringTable, append, scramble
+from crfkit._native.vectors import at
+from crfkit.features.template import Template
+from crfkit.features.tokens import read_tokens
+
+_COLUMN, _VIEW, _ROW, _ABSOLUTE, _LITERAL_AFTER = range(5)
+
+
+class Expanded(NamedTuple):
+    names: Strings
+    """Attribute names. A few may repeat."""
+    index: Array
+    """(lines, tokens): which name each line gives each token."""
+
+
+@step
+def _select(offsets: Array, cells: Array, pieces_of: Array, macro: Array, selected: Array) -> None:
+    """The piece that one macro gives each token. The first pieces are _B-1, _B+1, _B-2..."""
+    row, absolute = macro[_ROW], macro[_ABSOLUTE]
+    for sequence in range(len(offsets) - 1):
+        first, last = offsets[sequence], offsets[sequence + 1]
+        for t in range(first, last):
+            source = t + row
+            if absolute:
+                source = last + row if row < 0 else first + row - 1
+            if source < first:
+                selected[t] = 2 * (first - source - 1)
+            elif source >= last:
+                selected[t] = 2 * (source - last) + 1
+            else:
+                selected[t] = at(pieces_of, at(cells, source))
+
+
+@kernel
+def _expand(
+    offsets: Array,
+    cells: Array,
+    pieces_of: Array,
+    view_starts: Array,
+    lines: Array,
+    macros: Array,
+    data: Array,
+    starts: Array,
+    ends: Array,
+    selected: Array,
+    memo: Array,
+    names: Array,
+    name_ends: Array,
+    index: Array,
+) -> int:
+    """Return the number of names, or -1 if `names` is too small.
+
+    A line is (first literal, first macro, number of macros). `memo` maps a combination to its
+    name; it keeps the latest of those that collide, which at worst spells a name again.
+    """
+    count = name_ends[0] = 0
+    radix = len(starts)
+    for line in range(len(lines)):
+        literal, first_macro, n_macros = lines[line, 0], lines[line, 1], lines[line, 2]
+        combinations = 1.0
+        for m in range(n_macros):
+            macro = macros[first_macro + m]
+            view = pieces_of[view_starts[macro[_VIEW]] :]
+            _select(offsets, cells[macro[_COLUMN]], view, macro, selected[m])
+            combinations *= radix
+        line_start = count
+        for t in range(index.shape[1]):
+            key = 0
+            for m in range(n_macros):
+                key = key * radix + at(selected, (m, t))
+            slot = np.int64(scramble(np.uint64(key))) & (len(memo) - 1)
+            known = at(memo, (slot, 1))
+            if at(memo, (slot, 0)) == key and known >= line_start and combinations < 2.0**63:
+                index[line, t] = known
+                continue
+            position = at(name_ends, count)
+            for part in range(2 * n_macros + 1):
+                piece = literal
+                if part & 1:
+                    piece = at(selected, (part >> 1, t))
+                elif part:
+                    piece = at(macros, (first_macro + (part >> 1) - 1, _LITERAL_AFTER))
+                start, end = at(starts, piece), at(ends, piece)
+                if position + end - start + SLACK > len(names):
+                    return -1
+                position = append(names, position, data, start, end)
+            memo[slot, 0], memo[slot, 1] = key, count
+            index[line, t] = count
+            count += 1
+            name_ends[count] = position
+    return count
+
+
+class Expander:
+    """A template compiled to index arrays. Its state lines come first, then its edge lines."""
+
+    def __init__(self, template: Template) -> None:
+        lines = template.state_lines + template.edge_lines
+        macros = [macro for line in lines for macro in line.macros]
+        # Untransformed views first, so that their values need not become Python strings.
+        views = sorted({macro.view for macro in macros}, key=lambda v: (v.command != "x", v))
+        self._views = views
+        self._columns = sorted({view.column for view in views})
+
+        reach = 1 + max(abs(macro.row) for macro in macros)
+        fixed = [f"_B{sign}{distance}" for distance in range(1, reach + 1) for sign in "-+"]
+        fixed += [literal for line in lines for literal in line.literals]
+        piece = {text: number for number, text in enumerate(dict.fromkeys(fixed))}
+        self._fixed = Strings.from_list(list(piece))
+
+        firsts = np.cumsum([0, *(len(line.macros) for line in lines)])
+        self._lines = np.array(
+            [
+                (piece[line.literals[0]], first, len(line.macros))
+                for line, first in zip(lines, firsts, strict=False)
+            ],
+            np.int64,
+        )
+        self._macros = np.array(
+            [
+                (self._columns.index(view.column), views.index(view), row, absolute, piece[after])
+                for line in lines
+                for (view, row, absolute), after in zip(line.macros, line.literals[1:], strict=True)
+            ],
+            np.int64,
+        )
+        self._most_macros = max(len(line.macros) for line in lines)
+
+    def expand(self, offsets: Array, table: Strings) -> Expanded:
+        """`table` has (tokens, columns) indices, and `offsets` divides it into sequences."""
+        n_tokens = len(table.starts)
+        cells = np.empty((len(self._columns), n_tokens), np.int32)
+        distinct = {}
+        for row, column in zip(cells, self._columns, strict=True):
+            values = StringTable(n_tokens // 4)
+            row[:] = values.add(table.take((slice(None), column)))
+            distinct[column] = values.strings
+        sizes = [len(distinct[view.column].starts) for view in self._views]
+        pieces = StringTable(len(self._fixed.starts) + sum(sizes) // 2)
+        pieces.add(self._fixed)
+        pieces_of = self._intern_views(distinct, pieces)
+
+        index = np.empty((len(self._lines), n_tokens), np.int32)
+        selected = np.empty((self._most_macros, n_tokens), np.int32)
+        name_ends = np.empty(index.size + 1, np.int64)
+        capacity = 16 * index.size + 1024
+        while True:
+            names = np.empty(capacity, np.uint8)
+            memo = np.full((1 << min(n_tokens.bit_length(), 15), 2), -1, np.int64)
+            count = _expand(
+                *(offsets, cells, pieces_of, np.cumsum([0, *sizes]), self._lines, self._macros),
+                *(*pieces.strings, selected, memo, names, name_ends, index),
+            )
+            if count >= 0:
+                return Expanded(Strings.packed(names, name_ends[: count + 1]), index)
+            capacity *= 4
+
+    def _intern_views(self, distinct: dict[int, Strings], pieces: StringTable) -> Array:
+        """For each view in turn, the piece that each of its column's values becomes."""
+        ids, texts, transformed = [], {}, []
+        for view in self._views:
+            if view.command == "x":
+                ids.append(pieces.add(distinct[view.column]))
+                continue
+            if view.column not in texts:
+                texts[view.column] = distinct[view.column].tolist()
+            transformed += view.transform(texts[view.column])
+        if transformed:
+            ids.append(pieces.add(read_tokens(transformed, as_rows=True).strings))
+        return np.concatenate(ids) if ids else np.empty(0, np.int32)

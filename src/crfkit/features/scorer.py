@@ -1,0 +1,141 @@
+"""A chain model's weights in one table: features to chain scores, and back to a gradient."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from crfkit._native.jit import Array, kernel
+from crfkit._native.products import add_product
+from crfkit._native.vectors import aligned_empty, at, padding
+from crfkit.chain.batch import Batch
+from crfkit.features.encoded import Features, split_sequences
+from crfkit.features.linear import Placement, Plan, apply_plan, apply_transpose
+from crfkit.features.support import Support, check_size
+
+_CHUNK_CELLS = 98_304  # Scores of one chunk, which should stay in the second-level cache.
+_ALIGNMENT = 16
+_BASE, _START, _END, _TRANSITIONS = range(4)
+
+
+class Chunk(NamedTuple):
+    """A run of sequences, ready to be scored under any weights."""
+
+    offsets: Array
+    states: Plan
+    edges: Plan | None
+    vectors: Array
+
+    def compact(self) -> "Chunk":
+        edges = self.edges.compact() if self.edges else None
+        return Chunk(self.offsets, self.states.compact(), edges, self.vectors)
+
+
+class Table(NamedTuple):
+    """Weights or their gradient. All but `flat` are views of it, in rows padded to the width."""
+
+    flat: Array
+    base: Array
+    """What every token's scores start from: 0, and -inf in the padding."""
+    start: Array
+    end: Array
+    transitions: Array
+    vectors: Array
+
+
+class Scorer:
+    def __init__(
+        self,
+        n_labels: int,
+        n_dimensions: int,
+        states: Support,
+        edges: Support | None,
+        counts: tuple[Array | None, Array | None] = (None, None),
+    ) -> None:
+        """`counts` are those of each state and edge attribute in the data, where known."""
+        self.n_labels = n_labels
+        self.width, self._tile = padding(n_labels)
+        self._n_dense_rows = _TRANSITIONS + n_labels + n_dimensions
+        start = _aligned(self._n_dense_rows * self.width)
+        self.states = Placement(states, (1, n_labels), self.width, start, counts[0])
+        self.size = _aligned(self.states.end)
+        self.edges = None
+        if edges:
+            self.edges = Placement(edges, (n_labels, n_labels), self.width, self.size, counts[1])
+            self.size = _aligned(self.edges.end)
+        check_size(self.size)
+
+    def view(self, flat: Array) -> Table:
+        rows = flat[: self._n_dense_rows * self.width].reshape(-1, self.width)
+        transitions, vectors = np.split(rows[_TRANSITIONS:], [self.n_labels])
+        return Table(flat, rows[_BASE], rows[_START], rows[_END], transitions, vectors)
+
+    def dense_slots(self) -> Table:
+        """The slot in the table of each cell of the start, end, transition and vector rows."""
+        return self.view(np.arange(self._n_dense_rows * self.width, dtype=np.uint32))
+
+    def new_weights(self, legal_start: Array, legal_end: Array, legal_steps: Array) -> Table:
+        """A table of zeros, with -inf for the padding and for what is not legal."""
+        table = self.view(aligned_empty((self.size,)))
+        table.flat.fill(0)
+        table.base[self.n_labels :] = table.transitions[:, self.n_labels :] = -np.inf
+        table.start[: self.n_labels][~legal_start] = -np.inf
+        table.end[: self.n_labels][~legal_end] = -np.inf
+        table.transitions[:, : self.n_labels][~legal_steps] = -np.inf
+        return table
+
+    def split(self, features: Features, multiple: int = 1) -> list[slice]:
+        """Runs of sequences of a good size for `chunk`."""
+        row_size = (self.edges or self.states).row_size
+        return split_sequences(features.offsets, max(_CHUNK_CELLS // row_size, 512), multiple)
+
+    def chunk(self, features: Features, run: slice) -> Chunk:
+        offsets = features.offsets[run.start : run.stop + 1]
+        first, last = int(offsets[0]), int(offsets[-1])
+        states = self.states.plan(features.states, first, last)
+        edges = self.edges.plan(features.edges, first, last) if self.edges and features.edges else None
+        return Chunk(offsets - first if first else offsets, states, edges, features.vectors[first:last])
+
+    def scores(self, chunk: Chunk, weights: Table) -> Batch:
+        n_tokens, n_dimensions = chunk.vectors.shape
+        emissions = aligned_empty((n_tokens, self.width))
+        apply_plan(*chunk.states, weights.flat, weights.base, emissions.ravel(), self._tile)
+        if n_dimensions:
+            add_product(chunk.vectors, weights.vectors, emissions, n_tokens, n_dimensions, self._tile)
+        transitions = weights.transitions[None]
+        if chunk.edges and n_tokens:
+            transitions = aligned_empty((n_tokens, self.n_labels, self.width))
+            shared = weights.transitions.ravel()
+            apply_plan(*chunk.edges, weights.flat, shared, transitions.ravel(), self._tile)
+        batch = Batch(chunk.offsets, emissions, transitions, self._tile)
+        batch.add_boundaries(weights.start, weights.end)
+        return batch
+
+    def add_gradient(self, chunk: Chunk, nodes: Array, edges: Array, gradient: Table) -> None:
+        """Pass the gradient of a batch's emissions and transitions back. No sequence is empty."""
+        n_tokens, n_dimensions = chunk.vectors.shape
+        apply_transpose(*chunk.states, nodes.ravel(), self.width, gradient.flat, self._tile)
+        if n_dimensions:
+            add_product(chunk.vectors.T, nodes, gradient.vectors, n_dimensions, n_tokens, self._tile)
+        if chunk.edges:
+            apply_transpose(*chunk.edges, edges.ravel(), edges[0].size, gradient.flat, self._tile)
+        _add_shared_gradient(
+            chunk.offsets, nodes, edges, gradient.start, gradient.end, gradient.transitions
+        )
+
+
+@kernel
+def _add_shared_gradient(
+    offsets: Array, nodes: Array, edges: Array, start: Array, end: Array, transitions: Array
+) -> None:
+    for sequence in range(len(offsets) - 1):
+        for label in range(len(start)):
+            start[label] += at(nodes, (offsets[sequence], label))
+            end[label] += at(nodes, (offsets[sequence + 1] - 1, label))
+    for t in range(len(edges)):
+        for i in range(len(transitions)):
+            for j in range(len(start)):
+                transitions[i, j] += edges[t, i, j]
+
+
+def _aligned(size: int) -> int:
+    return -(-size // _ALIGNMENT) * _ALIGNMENT

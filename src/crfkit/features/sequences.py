@@ -1,0 +1,78 @@
+"""The sequences that users pass, as one sliceable thing with known lengths."""
+
+from collections.abc import Iterable, Mapping, Set
+from numbers import Real
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from crfkit._native.jit import Array
+from crfkit._native.strings import Strings
+from crfkit.errors import InputError
+from crfkit.features.encoded import offsets_of
+
+TokenKind = Literal["word", "list", "dict", "dense", "sparse"]
+
+
+class Sequences(NamedTuple):
+    offsets: Array
+    """Sequence s has the tokens from `offsets[s]` to `offsets[s + 1]`."""
+    content: list[Any] | Strings
+    """Python sequences, or a file's cells with (tokens, columns) indices."""
+
+    def part(self, run: slice) -> "Sequences":
+        offsets = self.offsets[run.start : run.stop + 1]
+        if isinstance(self.content, Strings):
+            data, starts, ends = self.content
+            tokens = slice(offsets[0], offsets[-1])
+            return Sequences(offsets - offsets[0], Strings(data, starts[tokens], ends[tokens]))
+        return Sequences(offsets - offsets[0], self.content[run])
+
+    def first_token(self) -> tuple[TokenKind, int]:
+        """The first token's kind, and its number of columns. There must be a token."""
+        if isinstance(self.content, Strings):
+            return "list", self.content.starts.shape[1]
+        sequence = self.content[int(np.searchsorted(self.offsets, 0, "right")) - 1]
+        if is_sparse(sequence):
+            return "sparse", sequence.shape[-1]
+        token = next(iter(sequence))
+        if is_sparse(token):
+            return "sparse", token.shape[-1]
+        if isinstance(token, str | bytes):
+            return "word", 1
+        if isinstance(token, Mapping | Set) or not (isinstance(token, list | tuple) or np.ndim(token)):
+            return "dict", 0
+        is_numeric = len(token) > 0 and all(isinstance(item, Real | np.bool_) for item in token)
+        return "dense" if is_numeric else "list", len(token)
+
+
+def is_sparse(matrix: Any) -> bool:
+    return hasattr(matrix, "tocsr")  # Spares importing SciPy.
+
+
+def as_list(name: str, items: Any) -> list[Any]:
+    if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
+        raise InputError(f"{name} must be a list of sequences, not {items!r:.40}")
+    return list(items)
+
+
+def _as_sequence(name: str, index: int, sequence: Any) -> Any:
+    if isinstance(sequence, str | bytes | Mapping | Set) or not isinstance(sequence, Iterable):
+        raise InputError(
+            f"{name} must be a list of sequences, each a list, but this is {sequence!r:.40}", index
+        )
+    if is_sparse(sequence):
+        return sequence
+    # Iterating over a data frame would give its column names.
+    return np.asarray(sequence) if hasattr(sequence, "__array__") else list(sequence)
+
+
+def as_sequences(name: str, items: Any) -> Sequences:
+    if isinstance(items, Sequences):
+        return items
+    content = [
+        sequence if type(sequence) is list else _as_sequence(name, index, sequence)
+        for index, sequence in enumerate(as_list(name, items))
+    ]
+    lengths = [len(item) if type(item) is list else item.shape[0] for item in content]
+    return Sequences(offsets_of(lengths), content)

@@ -1,0 +1,221 @@
+"""Python tokens (words, rows, attribute lists, feature dicts) to strings in one buffer.
+
+Names follow python-crfsuite: {"a": "b"} is "a:b" with the value 1, {"a": 2} is "a" with the value
+2, and {"a": {"b": 2}} and {"a": ["b"]} put "a:" before the inner names.
+"""
+
+from collections.abc import Mapping, Set
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from crfkit._native import objects
+from crfkit._native.jit import Array, kernel_with_gil, step
+from crfkit._native.strings import SLACK, Strings
+from crfkit.errors import InputError
+
+MAX_DEPTH = 16
+MAX_VALUE = 1e15  # Its square still fits in float32.
+
+_ADDRESSES = np.array([*map(id, (str, dict, list, tuple, float, int, np.ndarray, True, False))])
+_STR, _DICT, _LIST, _TUPLE, _FLOAT, _INT, _ARRAY, _TRUE, _FALSE = range(len(_ADDRESSES))
+_FULL, _UNUSUAL = -1, -2
+_COLON = ord(":")
+
+
+class TokenStrings(NamedTuple):
+    offsets: Array
+    """Token t has the strings from `offsets[t]` to `offsets[t + 1]`."""
+    strings: Strings
+    values: Array
+    vectors: list[Any]
+    """Alternating names and arrays, for the dict values that are arrays."""
+    vector_tokens: Array
+
+
+@step
+def _append_text(text: int, data: Array, position: int, scratch: Array) -> int:
+    source = objects.utf8(text, scratch.ctypes.data)
+    if source == 0:
+        objects.clear_error()
+        return _UNUSUAL
+    if position + scratch[0] + 1 + SLACK > len(data):
+        return _FULL
+    objects.copy_bytes(data.ctypes.data + position, source, scratch[0])
+    return int(position + scratch[0])
+
+
+@step
+def _next_item(frame: Array, known: Array) -> bool:
+    """Advance a frame (container, position, key, value). A list's items are keys of True."""
+    container, kind = frame[0], objects.type_of(frame[0])
+    if kind == known[_DICT]:
+        address, size = np.intp(frame.ctypes.data), frame.itemsize
+        return bool(
+            objects.dict_next(container, address + size, address + 2 * size, address + 3 * size)
+        )
+    if kind == known[_LIST] and frame[1] < objects.list_size(container):
+        frame[2] = objects.list_item(container, frame[1])
+    elif kind == known[_TUPLE] and frame[1] < objects.tuple_size(container):
+        frame[2] = objects.tuple_item(container, frame[1])
+    elif kind == known[_STR] and frame[1] == 0:
+        frame[2] = container
+    else:
+        return False
+    frame[1] += 1
+    frame[3] = known[_TRUE]
+    return True
+
+
+@kernel_with_gil
+def _walk(
+    tokens: int,
+    as_rows: bool,
+    known: Array,
+    frames: Array,
+    offsets: Array,
+    data: Array,
+    ends: Array,
+    values: Array,
+    vectors: int,
+    vector_tokens: Array,
+) -> int:
+    """Return the number of strings, _FULL, or _UNUSUAL at anything but exact built-in types."""
+    count = n_vectors = ends[0] = offsets[0] = 0
+    scratch = frames[MAX_DEPTH]
+    for t in range(len(offsets) - 1):
+        token = objects.list_item(tokens, t)
+        kind = objects.type_of(token)
+        if kind != known[_LIST] and kind != known[_TUPLE] and kind != known[_STR if as_rows else _DICT]:
+            return _UNUSUAL
+        depth = 0
+        frames[0, 0], frames[0, 1] = token, 0
+        while depth >= 0:
+            if not _next_item(frames[depth], known):
+                depth -= 1
+                continue
+            key, value = frames[depth, 2], frames[depth, 3]
+            kind = objects.type_of(value)
+            if objects.type_of(key) != known[_STR]:
+                return _UNUSUAL
+            if count == len(values) or n_vectors == len(vector_tokens):
+                return _FULL
+            number, n_parts = 1.0, depth + 1
+            if kind == known[_STR]:
+                n_parts += 1
+            elif value == known[_TRUE] or value == known[_FALSE]:
+                number = 1.0 if value == known[_TRUE] else 0.0
+            elif kind == known[_FLOAT]:
+                number = objects.float_value(value)
+            elif kind == known[_INT]:
+                number = objects.int_value(value)
+                if objects.last_error():
+                    objects.clear_error()
+                    return _UNUSUAL
+            elif kind == known[_ARRAY] and depth == 0:
+                objects.list_append(vectors, key)
+                objects.list_append(vectors, value)
+                vector_tokens[n_vectors] = t
+                n_vectors += 1
+                continue
+            elif depth + 1 < MAX_DEPTH and (kind == known[_DICT] or kind == known[_LIST]):
+                depth += 1
+                frames[depth, 0], frames[depth, 1] = value, 0
+                continue
+            else:
+                return _UNUSUAL
+            if not abs(number) <= MAX_VALUE:
+                return _UNUSUAL
+            position = ends[count]
+            for part in range(n_parts):
+                text = frames[part, 2] if part <= depth else value
+                position = _append_text(text, data, position, scratch)
+                if position < 0:
+                    return int(position)
+                data[position] = _COLON
+                position += 1
+            values[count] = number
+            count += 1
+            ends[count] = position - 1
+        offsets[t + 1] = count
+    return count
+
+
+def _plain_text(text: Any) -> str:
+    if not isinstance(text, str | bytes):
+        raise InputError(f"expected a string, not {text!r:.40}")
+    try:
+        return str(text if isinstance(text, bytes) else text.encode(), "utf-8")
+    except UnicodeError:
+        raise InputError(f"{text!r:.40} is not valid Unicode") from None
+
+
+def _plain_value(name: Any, value: Any, depth: int) -> Any:
+    """The same value in the exact types that `_walk` reads, or an error that explains why not."""
+    if isinstance(value, str | bytes):
+        return _plain_text(value)
+    if isinstance(value, Real | np.bool_):
+        if not -MAX_VALUE <= (value.item() if isinstance(value, np.generic) else value) <= MAX_VALUE:
+            raise InputError(f"the feature {name!r} is {value!s:.40}, not a number within ±1e15")
+        return float(value)
+    if depth == MAX_DEPTH:
+        raise InputError(f"the feature {name!r} is nested more than {MAX_DEPTH} deep")
+    if isinstance(value, Mapping):
+        return {_plain_text(key): _plain_value(key, item, depth + 1) for key, item in value.items()}
+    if isinstance(value, Set):
+        return sorted(map(_plain_text, value))  # A set's own order changes from run to run.
+    if hasattr(value, "__array__") and np.ndim(value) == 0:
+        return _plain_value(name, np.asarray(value).item(), depth + 1)
+    if isinstance(value, list | tuple) or hasattr(value, "__array__"):
+        if depth == 1 and len(value) and not isinstance(next(iter(value)), str | bytes):
+            return np.asarray(value, None if hasattr(value, "__array__") else object)
+        return [_plain_text(item) for item in value]
+    raise InputError(f"the feature {name!r} is {value!r:.40}: use a string, number or array")
+
+
+def _plain_token(token: Any, as_rows: bool) -> Any:
+    is_word = isinstance(token, str | bytes)
+    is_row = isinstance(token, list | tuple) or np.ndim(token) == 1
+    if as_rows and not (is_word or is_row):
+        raise InputError(f"a template reads words or rows of strings, not {token!r:.40}")
+    if not as_rows and not (is_row or isinstance(token, Mapping | Set)):
+        raise InputError(f"expected a feature dict or a list of attributes, not {token!r:.40}")
+    return _plain_value(None, token, 0)
+
+
+def read_tokens(tokens: list[Any], as_rows: bool) -> TokenStrings:
+    """Read words and rows if `as_rows`, or else attribute lists and dicts."""
+    capacity = (4 if as_rows else 32) * len(tokens) + 64
+    is_plain = False
+    frames = np.empty((MAX_DEPTH + 1, 4), np.intp)
+    offsets = np.empty(len(tokens) + 1, np.int64)
+    while True:
+        data, ends = np.empty(32 * capacity, np.uint8), np.empty(capacity + 1, np.int64)
+        values, vector_tokens = np.empty(capacity, np.float32), np.empty(capacity, np.int64)
+        vectors: list[Any] = []
+        count = _walk(
+            *(id(tokens), as_rows, _ADDRESSES, frames, offsets),
+            *(data, ends, values, id(vectors), vector_tokens),
+        )
+        if count >= 0:
+            strings = Strings.packed(data, ends[: count + 1])
+            vector_tokens = vector_tokens[: len(vectors) // 2]
+            return TokenStrings(offsets, strings, values[:count], vectors, vector_tokens)
+        if count == _FULL:
+            capacity *= 4
+        elif is_plain:
+            raise InputError("these tokens have a form that cannot be read")
+        else:
+            tokens, is_plain = _plain_tokens(tokens, as_rows), True
+
+
+def _plain_tokens(tokens: list[Any], as_rows: bool) -> list[Any]:
+    plain: list[Any] = []
+    try:
+        for token in tokens:
+            plain.append(_plain_token(token, as_rows))
+    except InputError as error:
+        error.token = len(plain)
+        raise
+    return plain

@@ -1,0 +1,91 @@
+"""Reading text, gzipped or not, and writing files atomically."""
+
+import codecs
+import contextlib
+import gzip
+import io
+import os
+import secrets
+import shutil
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from crfkit.errors import InputError
+
+MAX_TEMPLATE_CHARACTERS = 1 << 20
+_READ_BYTES = 1 << 21
+_GZIP_MAGIC = b"\x1f\x8b"
+
+
+def _decoder(encoding: str) -> io.IncrementalNewlineDecoder:
+    try:
+        "".encode(encoding)  # This also refuses codecs such as base64.
+    except (LookupError, ValueError):
+        raise InputError(f"{encoding!r} is not a known text encoding") from None
+    return io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
+
+
+def stream_text(stream: io.BufferedReader, name: str, encoding: str) -> Iterator[str]:
+    """The text as it arrives, with no byte order mark, and "\\n" for every kind of line end."""
+    decoder, line, ended = _decoder(encoding), 1, False
+    read = gzip.GzipFile(fileobj=stream).read if stream.peek(2)[:2] == _GZIP_MAGIC else stream.read1
+    while not ended:
+        try:
+            data = read(_READ_BYTES)
+            ended = not data
+            text = decoder.decode(data, ended)
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise InputError(f"{name}: the gzip file is damaged: {error}") from None
+        except UnicodeError as error:
+            if isinstance(error, UnicodeDecodeError):
+                line += error.object[: error.start].decode(encoding, "replace").count("\n")
+            raise _wrong_encoding(name, line, encoding) from None
+        if "\0" in text:
+            raise _wrong_encoding(name, line + text.count("\n", 0, text.index("\0")), encoding)
+        # Files joined with `cat` have a mark at the start of each.
+        yield (text.removeprefix("\ufeff") if line == 1 else text).replace("\n\ufeff", "\n")
+        line += text.count("\n")
+
+
+def _wrong_encoding(name: str, line: int, encoding: str) -> InputError:
+    return InputError(
+        f"{name}:{line}: this is not {encoding} text: save it as UTF-8, or give a corpus its --encoding"
+    )
+
+
+def read_text(path: Path, encoding: str = "utf-8") -> str:
+    """A small file's whole text."""
+    text = ""
+    with path.open("rb") as stream:
+        for piece in stream_text(stream, str(path), encoding):
+            text += piece
+            if len(text) > MAX_TEMPLATE_CHARACTERS:
+                raise InputError(f"{path}: over {MAX_TEMPLATE_CHARACTERS:,} characters is too long")
+    return text
+
+
+@contextlib.contextmanager
+def atomic_output(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` only once it is whole."""
+    if path.exists() and not path.is_file():  # A device or a pipe cannot be replaced.
+        with path.open("wb") as device:
+            yield device
+        return
+    target = path.resolve()
+    temporary = target.with_name(f".crfkit-{secrets.token_hex(6)}.tmp")
+    try:
+        with temporary.open("xb") as stream:
+            if target.exists():
+                shutil.copymode(target, temporary)
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        temporary.replace(target)
+    except OSError as error:
+        if error.filename in (None, str(temporary)):
+            error.filename = str(path)
+        raise
+    finally:
+        temporary.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""What users fit, save and predict with."""

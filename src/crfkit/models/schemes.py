@@ -1,0 +1,132 @@
+"""Labels that mark spans: which scheme they follow, and which label sequences it allows."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from crfkit._native.jit import Array
+from crfkit.errors import InputError
+
+Label: TypeAlias = str | int
+
+# The prefixes of a span's first, middle and last token, and of a span of one token.
+SCHEMES = {"BIO": "BIIB", "IOB1": "IIII", "BIOES": "BIES", "BILOU": "BILU", "BMES": "BMES"}
+_SYNONYMS = {"IOB2": "BIO", "IOBES": "BIOES", "BIOUL": "BILOU"}
+_SPAN_LABEL = re.compile(r"([BIMELSU])([-_].+)?", re.DOTALL)
+
+
+class Legal(NamedTuple):
+    start: Array
+    end: Array
+    steps: Array
+
+
+class SpanLabels:
+    """Labels split into a prefix and a type, and read into spans as conlleval reads them."""
+
+    def __init__(self, labels: Sequence[Label]) -> None:
+        self.labels = list(labels)
+        matches = [_SPAN_LABEL.fullmatch(str(label)) for label in labels]
+        self.prefixes = np.array([match[1] if match else "O" for match in matches], str)
+        self.suffixes = [(match[2] or "") if match else "" for match in matches]
+        self.types = [suffix[1:] for suffix in self.suffixes]
+        self.inside = self.prefixes != "O"
+        self.foreign = ~self.inside & np.array([label != "O" for label in labels], bool)
+        kinds = np.array(self.types, str)
+        self.same_type = (kinds[:, None] == kinds) & self.inside[:, None] & self.inside
+        # Whether label j goes on with the span that label i is in.
+        self.continues = self.same_type & self.has("BIM")[:, None] & self.has("IMEL")
+
+    def has(self, prefixes: str) -> Array:
+        return np.isin(self.prefixes, list(prefixes))
+
+    def span_edges(self, ids: Array, offsets: Array) -> tuple[Array, Array]:
+        """Whether each token is the first of a span, and whether it is the last."""
+        joined = np.zeros(len(ids) + 1, bool)
+        joined[1:-1] = self.continues[ids[:-1], ids[1:]]
+        joined[offsets] = False
+        inside = self.inside[ids]
+        return inside & ~joined[:-1], inside & ~joined[1:]
+
+    def legal(self, scheme: str | None) -> Legal:
+        anything = np.ones(len(self.labels), bool)
+        if scheme is None:
+            return Legal(anything, anything, np.ones_like(self.continues))
+        if scheme == "IOB1":  # B only separates two spans of one type.
+            opens = ~self.has("B")
+            return Legal(opens, anything, opens | self.same_type)
+        opens = ~self.has("IMEL")
+        closes = anything if scheme == "BIO" else ~self.has("BIM")
+        return Legal(opens, closes, self.continues | (closes[:, None] & opens))
+
+    def well_formed_prefixes(self, scheme: str, ids: Array, offsets: Array) -> Array:
+        """The prefix that each token has if the same spans are written properly in `scheme`."""
+        first, last = self.span_edges(ids, offsets)
+        prefixes = np.array(list(SCHEMES[scheme]))[np.where(first, 3 * last, 1 + last)]
+        if scheme == "IOB1":
+            touches = np.zeros(len(ids) + 1, bool)
+            touches[1:-1] = self.same_type[ids[:-1], ids[1:]]
+            touches[offsets] = False
+            prefixes[first & touches[:-1]] = "B"
+        return np.where(self.inside[ids], prefixes, "O")
+
+
+def _prefixes_of(scheme: str) -> set[str]:
+    return {"B", "O", *SCHEMES[scheme]}
+
+
+def infer_scheme(spans: SpanLabels, ids: Array, offsets: Array) -> str | None:
+    """The scheme that these labelled sequences follow, if any."""
+    used, has_types = set(spans.prefixes.tolist()), any(spans.types)
+    scheme = next((name for name in SCHEMES if used <= _prefixes_of(name)), None)
+    # Bare letters may well be classes, unless there are enough of them to write a long span.
+    if scheme is None or not (has_types or ("B" in used and used & set("IEL"))):
+        return None
+    first, _ = spans.span_edges(ids, offsets)
+    if scheme == "BIO" and 2 * (first & spans.has("I")[ids]).sum() > first.sum():
+        scheme = "IOB1"
+    n_strays = (spans.well_formed_prefixes(scheme, ids, offsets) != spans.prefixes[ids]).sum()
+    # The less the labels look like spans, the fewer exceptions it takes to conclude they are not.
+    tolerated = 0.0 if spans.foreign.any() else 0.5 if has_types else 0.02
+    if scheme in ("BIO", "IOB1") and has_types and not spans.foreign.any():
+        return scheme
+    if spans.foreign.any() and not (has_types and used & set("IMEL")):
+        return None
+    return scheme if n_strays <= tolerated * first.sum() else None
+
+
+def choose_scheme(name: str | None, spans: SpanLabels, ids: Array, offsets: Array) -> str | None:
+    key = str(name).upper()
+    if key == "NONE":
+        return None
+    if key == "AUTO":
+        return infer_scheme(spans, ids, offsets)
+    scheme = _SYNONYMS.get(key, key)
+    if scheme not in SCHEMES:
+        raise InputError(f"scheme must be auto, none or one of {', '.join(SCHEMES)}, not {name!r}")
+    for label, prefix in zip(spans.labels, spans.prefixes, strict=True):
+        if prefix not in _prefixes_of(scheme):
+            raise InputError(f"the label {label!r} does not belong to the scheme {scheme}")
+    if not spans.inside.any():
+        raise InputError(f"no label marks a span in the scheme {scheme}")
+    return scheme
+
+
+def repair(
+    scheme: str, spans: SpanLabels, ids: Array, offsets: Array
+) -> tuple[list[Label], Array, int]:
+    """Rewrite ill-formed spans. Return the labels, the new ids, and how many tokens changed."""
+    prefixes = spans.well_formed_prefixes(scheme, ids, offsets)
+    strays = np.flatnonzero(prefixes != spans.prefixes[ids])
+    number = {label: index for index, label in enumerate(spans.labels)}
+    repaired = ids.copy()
+    for token in strays.tolist():
+        label = str(prefixes[token]) + spans.suffixes[ids[token]]
+        repaired[token] = number.setdefault(label, len(number))
+    legal = SpanLabels(list(number)).legal(scheme)
+    if not (legal.start & legal.end).any():  # Then a sequence of one token would have no label.
+        for suffix in dict.fromkeys(spans.suffixes):
+            number.setdefault(SCHEMES[scheme][3] + suffix, len(number))
+    return list(number), repaired, len(strays)
