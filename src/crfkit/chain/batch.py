@@ -68,9 +68,7 @@ class Batch:
         edges = self.offsets.tolist()
         for first, last, best_score in zip(edges, edges[1:], best_scores, strict=False):
             found = np.empty((n, last - first), np.int32)
-            count = paths.next_best(
-                prefixes, self.transitions, first, found, losses, detours
-            )
+            count = paths.next_best(prefixes, self.transitions, first, found, losses, detours)
             yield found[:count], best_score - losses[:count]
 
     def posterior(

@@ -40,7 +40,9 @@ def _resolve_template(source: TemplateSource, n_columns: int) -> Template:
     if isinstance(source, str) and ("%" in source or "\n" in source) and not os.path.isfile(source):
         return parse_template(source)
     if not isinstance(source, str | os.PathLike):
-        raise InputError(f'template must be "default", a path or a template\'s text: {source!r:.40}')
+        raise InputError(
+            f'template must be "default", a path or a template\'s text: {source!r:.40}'
+        )
     return parse_template(read_text(Path(source)), str(source))
 
 
@@ -95,15 +97,19 @@ class Encoder:
         offsets, n_tokens = sequences.offsets, int(sequences.offsets[-1])
         ids_of = self.attributes.add if grow else self.attributes.find
         vectors = np.empty((n_tokens, 0), np.float32)
+        nothing = Occurrences(np.zeros(n_tokens + 1, np.int64), np.empty(0, np.int32), ALL_ONES)
+        if not n_tokens:
+            return Features(offsets, nothing, None, np.empty((0, self.n_dimensions), np.float32))
         if self.template:
             names, index = self._expander.expand(offsets, self._cells(sequences, grow))
             ids, n_states = ids_of(names), len(self.template.state_lines)
             edges = _by_token(ids, index[n_states:]) if self.template.edge_lines else None
             return Features(offsets, _by_token(ids, index[:n_states]), edges, vectors)
         if isinstance(sequences.content, Strings):
-            raise InputError("this model was not trained with a template, so it cannot read columns")
+            raise InputError(
+                "this model was not trained with a template, so it cannot read columns", token=0
+            )
         if self.kind == "dense":
-            nothing = Occurrences(np.zeros(n_tokens + 1, np.int64), np.empty(0, np.int32), ALL_ONES)
             return Features(offsets, nothing, None, matrices.dense_rows(sequences, self.n_columns))
         if self.kind == "sparse":
             token_offsets, names, values = matrices.sparse_rows(sequences, self.n_columns)
@@ -125,11 +131,14 @@ class Encoder:
         """The tokens as a table. Only training insists on its own number of columns."""
         assert self.template
         if isinstance(sequences.content, Strings):
-            self.template.check_columns(sequences.content.starts.shape[1])
+            width = sequences.content.starts.shape[1]
+            if width < self.template.n_columns:
+                reason = f"the model reads {self.template.n_columns} columns, and there are {width}"
+                raise InputError(reason, token=0)
             return sequences.content
         read = read_tokens(_tokens(sequences.content), as_rows=True)
         widths, needed = read.offsets[1:] - read.offsets[:-1], self.template.n_columns
-        expected = self.n_columns if grow or not len(widths) else max(needed, int(widths[0]))
+        expected = self.n_columns if grow else max(needed, int(widths[0]))
         if (widths != expected).any():
             token = int(np.argmax(widths != expected))
             raise InputError(f"expected {expected} columns, not {widths[token]}", token=token)

@@ -181,7 +181,9 @@ class Placement:
     def plan(self, occurrences: Occurrences, first: int, last: int) -> Plan:
         """The plan for the tokens from `first` to `last`."""
         if (last - first) * self.row_size >= 2**32:
-            raise InputError(f"a sequence is too long: the limit is {2**32 // self.row_size:,} tokens")
+            raise InputError(
+                f"a sequence is too long: the limit is {2**32 // self.row_size:,} tokens"
+            )
         offsets = occurrences.offsets[first : last + 1]
         room = int(offsets[-1] - offsets[0]) + 1
         pair_room = room * self._most_pairs

@@ -92,15 +92,21 @@ class Scorer:
         offsets = features.offsets[run.start : run.stop + 1]
         first, last = int(offsets[0]), int(offsets[-1])
         states = self.states.plan(features.states, first, last)
-        edges = self.edges.plan(features.edges, first, last) if self.edges and features.edges else None
-        return Chunk(offsets - first if first else offsets, states, edges, features.vectors[first:last])
+        edges = (
+            self.edges.plan(features.edges, first, last) if self.edges and features.edges else None
+        )
+        return Chunk(
+            offsets - first if first else offsets, states, edges, features.vectors[first:last]
+        )
 
     def scores(self, chunk: Chunk, weights: Table) -> Batch:
         n_tokens, n_dimensions = chunk.vectors.shape
         emissions = aligned_empty((n_tokens, self.width))
         apply_plan(*chunk.states, weights.flat, weights.base, emissions.ravel(), self._tile)
         if n_dimensions:
-            add_product(chunk.vectors, weights.vectors, emissions, n_tokens, n_dimensions, self._tile)
+            add_product(
+                chunk.vectors, weights.vectors, emissions, n_tokens, n_dimensions, self._tile
+            )
         transitions = weights.transitions[None]
         if chunk.edges and n_tokens:
             transitions = aligned_empty((n_tokens, self.n_labels, self.width))
@@ -115,7 +121,9 @@ class Scorer:
         n_tokens, n_dimensions = chunk.vectors.shape
         apply_transpose(*chunk.states, nodes.ravel(), self.width, gradient.flat, self._tile)
         if n_dimensions:
-            add_product(chunk.vectors.T, nodes, gradient.vectors, n_dimensions, n_tokens, self._tile)
+            add_product(
+                chunk.vectors.T, nodes, gradient.vectors, n_dimensions, n_tokens, self._tile
+            )
         if chunk.edges:
             apply_transpose(*chunk.edges, edges.ravel(), edges[0].size, gradient.flat, self._tile)
         _add_shared_gradient(

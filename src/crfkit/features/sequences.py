@@ -40,7 +40,9 @@ class Sequences(NamedTuple):
             return "sparse", token.shape[-1]
         if isinstance(token, str | bytes):
             return "word", 1
-        if isinstance(token, Mapping | Set) or not (isinstance(token, list | tuple) or np.ndim(token)):
+        if isinstance(token, Mapping | Set) or not (
+            isinstance(token, list | tuple) or np.ndim(token)
+        ):
             return "dict", 0
         is_numeric = len(token) > 0 and all(isinstance(item, Real | np.bool_) for item in token)
         return "dense" if is_numeric else "list", len(token)

@@ -29,6 +29,8 @@ class Census(NamedTuple):
     support: Support
     attribute_counts: Array
     """How many tokens have each attribute."""
+    attribute_squares: Array
+    """The sum of each attribute's squared values."""
 
 
 def check_size(n_weights: int) -> None:
@@ -105,4 +107,7 @@ def take_census(
         offsets = np.empty_like(ends)
         _keep_frequent(ends, grouped, min_count, np.zeros(possible.size, np.int64), offsets)
         support = Support(offsets, grouped[: offsets[-1]].copy())
-    return Census(support, attribute_counts)
+    squares = attribute_counts
+    if len(occurrences.values):
+        squares = np.bincount(occurrences.ids, np.square(occurrences.values), n_attributes)
+    return Census(support, attribute_counts, squares)

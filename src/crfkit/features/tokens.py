@@ -87,7 +87,11 @@ def _walk(
     for t in range(len(offsets) - 1):
         token = objects.list_item(tokens, t)
         kind = objects.type_of(token)
-        if kind != known[_LIST] and kind != known[_TUPLE] and kind != known[_STR if as_rows else _DICT]:
+        if (
+            kind != known[_LIST]
+            and kind != known[_TUPLE]
+            and kind != known[_STR if as_rows else _DICT]
+        ):
             return _UNUSUAL
         depth = 0
         frames[0, 0], frames[0, 1] = token, 0
@@ -156,7 +160,11 @@ def _plain_value(name: Any, value: Any, depth: int) -> Any:
     if isinstance(value, str | bytes):
         return _plain_text(value)
     if isinstance(value, Real | np.bool_):
-        if not -MAX_VALUE <= (value.item() if isinstance(value, np.generic) else value) <= MAX_VALUE:
+        if (
+            not -MAX_VALUE
+            <= (value.item() if isinstance(value, np.generic) else value)
+            <= MAX_VALUE
+        ):
             raise InputError(f"the feature {name!r} is {value!s:.40}, not a number within ±1e15")
         return float(value)
     if depth == MAX_DEPTH:

@@ -18,6 +18,9 @@ MAX_TEMPLATE_CHARACTERS = 1 << 20
 _READ_BYTES = 1 << 21
 _GZIP_MAGIC = b"\x1f\x8b"
 
+unfinished_outputs: set[Path] = set()
+"""For a signal handler to remove."""
+
 
 def _decoder(encoding: str) -> io.IncrementalNewlineDecoder:
     try:
@@ -75,6 +78,7 @@ def atomic_output(path: Path) -> Iterator[BinaryIO]:
         return
     target = path.resolve()
     temporary = target.with_name(f".crfkit-{secrets.token_hex(6)}.tmp")
+    unfinished_outputs.add(temporary)
     try:
         with temporary.open("xb") as stream:
             if target.exists():
@@ -89,3 +93,4 @@ def atomic_output(path: Path) -> Iterator[BinaryIO]:
         raise
     finally:
         temporary.unlink(missing_ok=True)
+        unfinished_outputs.discard(temporary)

@@ -54,7 +54,7 @@ class Likelihood:
             chunk = scorer.chunk(features, run).compact()
             return _Examples(chunk, labels[tokens], sequence_weights[run])
 
-        self._scorer, self._table, self._slots = scorer, table, slots
+        self._scorer, self.table, self._slots = scorer, table, slots
         self._examples = map_items(prepare, scorer.split(features, n_threads), n_threads)
         self._n_threads = n_threads
         self._spans = spans(len(slots), n_threads)
@@ -64,7 +64,7 @@ class Likelihood:
 
     def set_weights(self, weights: Array) -> None:
         map_items(
-            lambda span: _spread(weights[span], self._slots[span], self._table.flat),
+            lambda span: _spread(weights[span], self._slots[span], self.table.flat),
             self._spans,
             self._n_threads,
         )
@@ -75,7 +75,7 @@ class Likelihood:
         def accumulate(thread: int, share: Iterator[_Examples]) -> float:
             total = 0.0
             for chunk, labels, sequence_weights in share:
-                batch = self._scorer.scores(chunk, self._table)
+                batch = self._scorer.scores(chunk, self.table)
                 loss, nodes, edges = batch.loss_and_gradient(labels, sequence_weights)
                 self._scorer.add_gradient(chunk, nodes, edges, self._gradient_tables[thread])
                 total += loss
@@ -83,12 +83,9 @@ class Likelihood:
 
         self.set_weights(weights)
         loss = sum(run_shares(accumulate, self._examples, self._n_threads))
-        self._collect(gradient)
-        return loss
-
-    def _collect(self, out: Array) -> None:
         map_items(
-            lambda span: _collect(self._gradients, self._slots[span], out[span]),
+            lambda span: _collect(self._gradients, self._slots[span], gradient[span]),
             self._spans,
             self._n_threads,
         )
+        return loss

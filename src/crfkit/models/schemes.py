@@ -39,6 +39,14 @@ class SpanLabels:
         # Whether label j goes on with the span that label i is in.
         self.continues = self.same_type & self.has("BIM")[:, None] & self.has("IMEL")
 
+    @property
+    def mark_spans(self) -> bool:
+        """Whether these look like span labels, not like classes that happen to be such letters."""
+        used = set(self.prefixes.tolist())
+        if any(self.types):
+            return bool(used & set("BI")) or not self.foreign.any()
+        return "B" in used and bool(used & set("IEL")) and not self.foreign.any()
+
     def has(self, prefixes: str) -> Array:
         return np.isin(self.prefixes, list(prefixes))
 
@@ -79,22 +87,24 @@ def _prefixes_of(scheme: str) -> set[str]:
 
 def infer_scheme(spans: SpanLabels, ids: Array, offsets: Array) -> str | None:
     """The scheme that these labelled sequences follow, if any."""
-    used, has_types = set(spans.prefixes.tolist()), any(spans.types)
+    used = set(spans.prefixes.tolist())
     scheme = next((name for name in SCHEMES if used <= _prefixes_of(name)), None)
-    # Bare letters may well be classes, unless there are enough of them to write a long span.
-    if scheme is None or not (has_types or ("B" in used and used & set("IEL"))):
+    if scheme is None or not spans.mark_spans:
         return None
     first, _ = spans.span_edges(ids, offsets)
     if scheme == "BIO" and 2 * (first & spans.has("I")[ids]).sum() > first.sum():
         scheme = "IOB1"
-    n_strays = (spans.well_formed_prefixes(scheme, ids, offsets) != spans.prefixes[ids]).sum()
-    # The less the labels look like spans, the fewer exceptions it takes to conclude they are not.
-    tolerated = 0.0 if spans.foreign.any() else 0.5 if has_types else 0.02
-    if scheme in ("BIO", "IOB1") and has_types and not spans.foreign.any():
+    # The less the labels look like a scheme, the fewer exceptions show that they are not one.
+    if spans.foreign.any():
+        strays_per_span = 0.0
+    elif not any(spans.types):
+        strays_per_span = 0.05
+    elif scheme in ("BIO", "IOB1"):
         return scheme
-    if spans.foreign.any() and not (has_types and used & set("IMEL")):
-        return None
-    return scheme if n_strays <= tolerated * first.sum() else None
+    else:
+        strays_per_span = 0.5
+    n_strays = (spans.well_formed_prefixes(scheme, ids, offsets) != spans.prefixes[ids]).sum()
+    return scheme if n_strays <= strays_per_span * first.sum() else None
 
 
 def choose_scheme(name: str | None, spans: SpanLabels, ids: Array, offsets: Array) -> str | None:

@@ -1,0 +1,3 @@
+from crfkit.cli import main
+
+main()

@@ -1,0 +1,99 @@
+"""Opening a corpus of any format, whole or as a stream of blocks."""
+
+import contextlib
+import io
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import cast
+
+from crfkit.errors import InputError
+from crfkit.formats import conllu
+from crfkit.formats.blocks import Block
+from crfkit.formats.columns import ColumnBlock, count_columns
+from crfkit.formats.jsonl import JsonBlock
+from crfkit.formats.text import stream_text
+
+FORMATS = ("columns", "conllu", "jsonl")
+MAX_SEQUENCE_CHARACTERS = 1 << 26
+STANDARD_INPUT = Path("-")
+
+_SUFFIXES = {".conllu": "conllu", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl"}
+_JSON_START = re.compile(r'\s*\{\s*"[^"\n]*"\s*:')
+# A first word, with a HEAD that is a number or empty.
+_CONLLU_START = re.compile(
+    r"\s*+(?:#.*+\n\s*+)*+(?:1|1-\d+|0\.1)(?:(?:\t[^\t\n]+){5}\t|(?: +\S+){5} +)(?:\d+|_)"
+    r"(?:(?:\t[^\t\n]+){3}|(?: +\S+){3})[ \t]*\n"
+)
+_THROUGH_LAST_BLANK_LINE = re.compile(r".*\n[ \t]*\n", re.DOTALL)
+
+
+class _Parser:
+    """Remembers a file's format, width and line number from one block to the next."""
+
+    def __init__(self, path: Path, format: str | None) -> None:
+        if format not in (None, *FORMATS):
+            raise InputError(f"the format must be one of {', '.join(FORMATS)}, not {format!r}")
+        self.name = "standard input" if path == STANDARD_INPUT else str(path)
+        self.format = format or _SUFFIXES.get(Path(path.name.lower().removesuffix(".gz")).suffix)
+        self.line = 1
+        self._width: int | None = None
+
+    def end_of_sequences(self, text: str, checked: int) -> int:
+        """The length of the whole sequences in `text`, none of which ends before `checked`."""
+        if self.format == "jsonl" or (not self.format and _JSON_START.match(text)):
+            return text.rfind("\n", checked) + 1
+        match = _THROUGH_LAST_BLANK_LINE.match(text, max(0, checked - 1000))
+        return match.end() if match else 0
+
+    def parse(self, text: str) -> Block:
+        text += "\n" * (text[-1:] not in ("", "\n"))
+        first_line = self.line
+        self.line += text.count("\n")
+        if not self.format and text.strip():
+            # Read as plain columns, CoNLL-U would leak its annotations into the features.
+            is_json, is_conllu = _JSON_START.match(text), _CONLLU_START.match(text)
+            self.format = "jsonl" if is_json else "conllu" if is_conllu else "columns"
+        if self.format == "jsonl":
+            return JsonBlock(text, self.name, first_line)
+        if self.format == "conllu":
+            return conllu.ConlluBlock(text, self.name, first_line, len(conllu.COLUMNS))
+        self._width = self._width or count_columns(text, self.name)
+        return ColumnBlock(text, self.name, first_line, self._width or 1)
+
+
+def _texts(path: Path, parser: _Parser, encoding: str) -> Iterator[str]:
+    """The file's text, in pieces that end where a sequence does."""
+    standard_input = path == STANDARD_INPUT
+    with contextlib.nullcontext(sys.stdin.buffer) if standard_input else path.open("rb") as stream:
+        pending = ""
+        for piece in stream_text(cast(io.BufferedReader, stream), parser.name, encoding):
+            pending += piece
+            if end := parser.end_of_sequences(pending, len(pending) - len(piece)):
+                yield pending[:end]
+                pending = pending[end:]
+            elif len(pending) > MAX_SEQUENCE_CHARACTERS:
+                raise InputError(
+                    f"{parser.name}: a sequence goes past the limit of {MAX_SEQUENCE_CHARACTERS:,} "
+                    "characters: are the blank lines between sequences missing?"
+                )
+        if pending:
+            yield pending
+
+
+def stream_corpus(
+    path: Path, format: str | None = None, encoding: str = "utf-8"
+) -> Iterator[Block]:
+    """Blocks of whole sequences, each as soon as it has arrived."""
+    parser = _Parser(path, format)
+    return map(parser.parse, _texts(path, parser, encoding))
+
+
+def read_corpus(path: Path, format: str | None = None, encoding: str = "utf-8") -> Block:
+    """A whole file, which must have tokens."""
+    parser = _Parser(path, format)
+    block = parser.parse("".join(_texts(path, parser, encoding)))
+    if not block.offsets[-1]:
+        raise InputError(f"{parser.name}: the file has no tokens")
+    return block

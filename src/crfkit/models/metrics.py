@@ -1,0 +1,100 @@
+"""Accuracy, and precision, recall and F1 over spans as conlleval counts them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from crfkit._native.jit import Array
+from crfkit.models.labels import Labelled, as_labelled
+from crfkit.models.schemes import SpanLabels
+
+
+class Counts(NamedTuple):
+    """Numbers of spans."""
+
+    gold: int
+    predicted: int
+    correct: int
+
+    @property
+    def precision(self) -> float:
+        return self.correct / max(self.predicted, 1)
+
+    @property
+    def recall(self) -> float:
+        return self.correct / max(self.gold, 1)
+
+    @property
+    def f1(self) -> float:
+        return 2 * self.correct / max(self.gold + self.predicted, 1)
+
+    def as_dict(self) -> dict[str, Any]:
+        return {"precision": self.precision, "recall": self.recall, "f1": self.f1, **self._asdict()}
+
+
+class Evaluation(NamedTuple):
+    tokens: int
+    accuracy: float
+    overall: Counts
+    per_type: dict[str, Counts]
+
+    @property
+    def precision(self) -> float:
+        return self.overall.precision
+
+    @property
+    def recall(self) -> float:
+        return self.overall.recall
+
+    @property
+    def f1(self) -> float:
+        return self.overall.f1
+
+    def as_dict(self) -> dict[str, Any]:
+        per_type = {name: counts.as_dict() for name, counts in self.per_type.items()}
+        totals = {"accuracy": self.accuracy, **self.overall.as_dict(), "tokens": self.tokens}
+        return {**totals, "per_type": per_type}
+
+
+class Evaluator:
+    """Scores any number of predictions against one set of gold labels."""
+
+    def __init__(self, gold: Labelled) -> None:
+        self._gold, self._labels = gold, SpanLabels(gold.names)
+        self._has_spans = self._labels.mark_spans
+        types = self._labels.types if self._has_spans else [str(name) for name in gold.names]
+        self._types, self._type_of = np.unique(np.array(types, object), return_inverse=True)
+        self._gold_ends = self._span_ends(gold.ids)
+
+    def _span_ends(self, ids: Array) -> Array:
+        """For each token that starts a span, the token that ends it; -1 for the others."""
+        if self._has_spans:
+            first, last = self._labels.span_edges(ids, self._gold.offsets)
+        else:  # As `conlleval -r`: any token not labelled O is a span of its own.
+            first = last = (self._labels.inside | self._labels.foreign)[ids]
+        ends = np.full(len(ids), -1)
+        ends[first] = np.flatnonzero(last)
+        return ends
+
+    def __call__(self, ids: Array) -> Evaluation:
+        """`ids` number the predicted labels as the gold ones are numbered."""
+        ends = self._span_ends(ids)
+        gold_types, types = self._type_of[self._gold.ids], self._type_of[ids]
+        correct = (ends >= 0) & (ends == self._gold_ends) & (types == gold_types)
+        spans = gold_types[self._gold_ends >= 0], types[ends >= 0], types[correct]
+        table = np.array([np.bincount(found, minlength=len(self._types)) for found in spans])
+        rows = zip(self._types.tolist(), table.T.tolist(), strict=True)
+        return Evaluation(
+            len(ids),
+            int((ids == self._gold.ids).sum()) / max(len(ids), 1),
+            Counts(*table.sum(axis=1).tolist()),
+            {name: Counts(*row) for name, row in rows if any(row)},
+        )
+
+
+def evaluate(y_true: Any, y_pred: Any) -> Evaluation:
+    """Compare two lists of label sequences."""
+    predicted = as_labelled("y_pred", y_pred)
+    gold = as_labelled("y_true", y_true).renumbered(predicted.names)
+    gold.check_lengths(predicted.offsets)
+    return Evaluator(gold)(predicted.ids)

@@ -1,0 +1,214 @@
+"""L-BFGS, and OWL-QN where there is an L1 penalty, in float32 on several threads.
+
+The inverse Hessian is applied in its compact form, which needs only dot products between stored
+vectors. So an iteration reads the history twice, where the two-loop recursion would make 4m
+dependent passes, and each pass divides among threads.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from crfkit._native.jit import Array
+from crfkit._native.threads import map_items, spans
+from crfkit._native.vectors import aligned_empty
+from crfkit.optimize import sweeps
+
+_MEMORY, _MEMORY_WHEN_LARGE, _LARGE = 10, 5, 2_000_000
+_SUFFICIENT_DECREASE = 1e-4
+_MAX_TRIALS = 20
+_WINDOW = 10
+
+
+class Iterate(NamedTuple):
+    x: Array
+    """The weights. Later iterations overwrite them."""
+    value: float
+    """The objective, penalties included."""
+
+
+class _Curvature:
+    """The dot products of the stored steps S and gradient changes Y, and what follows from them."""
+
+    def __init__(self, memory: int) -> None:
+        self.n_rows = 1
+        self._memory = memory
+        self._steps: list[
+            int
+        ] = []  # Rows of the history, oldest first. Each change follows its step.
+        self._with_change = np.zeros((2 * memory + 1, 2 * memory + 1))
+        self._with_slope = np.zeros(1)
+
+    def free_row(self) -> int:
+        if len(self._steps) == self._memory:
+            return self._steps.pop(0)
+        row = next(row for row in range(1, 2 * self._memory, 2) if row not in self._steps)
+        self.n_rows = max(self.n_rows, row + 2)
+        return row
+
+    def update(self, row: int, products: Array) -> None:
+        with_change, self._with_slope = products.T
+        self._with_change[: self.n_rows, row + 1] = with_change
+        self._with_change[row + 1, : self.n_rows] = with_change
+        if with_change[row] > 0 and with_change[row + 1] > 0:
+            self._steps.append(row)
+
+    def forget(self) -> bool:
+        """Drop the history, and say whether there was any."""
+        had_any, self._steps = bool(self._steps), []
+        return had_any
+
+    @property
+    def slope_norm(self) -> float:
+        return math.sqrt(self._with_slope[sweeps.SLOPE])
+
+    def descent(self) -> Array:
+        """The search direction, as a coefficient for each row of the history."""
+        coefficients = np.zeros(self.n_rows, np.float32)
+        if not self._steps:
+            coefficients[sweeps.SLOPE] = -1 / self.slope_norm
+            return coefficients
+        s = np.array(self._steps)
+        y = s + 1
+        sy, yy = np.triu(self._with_change[s[:, None], y]), self._with_change[y[:, None], y]
+        gamma = sy[-1, -1] / yy[-1, -1]
+        inverse = np.linalg.inv(sy)
+        along_y = inverse @ self._with_slope[s]
+        along_s = sy.diagonal() * along_y + gamma * (yy @ along_y - self._with_slope[y])
+        coefficients[sweeps.SLOPE] = -gamma
+        coefficients[s] = -(inverse.T @ along_s)
+        coefficients[y] = gamma * along_y
+        return coefficients
+
+
+class _Search:
+    def __init__(
+        self,
+        loss: Callable[[Array, Array], float],
+        scale: Array,
+        l1: float,
+        l2: float,
+        n_threads: int,
+    ) -> None:
+        self._loss, self._l1, self._l2, self._n_threads = loss, l1, l2, n_threads
+        self._size = len(scale)
+        width = -(-self._size // sweeps.MULTIPLE) * sweeps.MULTIPLE
+        self._spans = spans(width, n_threads)
+        vectors = aligned_empty((6, width))
+        vectors.fill(0)
+        self._x, self._new_x, self._gradient, self._new_gradient = vectors[:4]
+        self._direction, self._scale = vectors[4:]
+        self._scale[: self._size], self._scale[self._size :] = scale, 1
+        memory = _MEMORY if self._size < _LARGE else _MEMORY_WHEN_LARGE
+        self._history = aligned_empty((2 * memory + 1, width))
+        self._curvature = _Curvature(memory)
+        self._value = self._evaluate()
+        self.only_downhill = True
+        self._accept()
+
+    @property
+    def iterate(self) -> Iterate:
+        return Iterate(self._x[: self._size], self._value)
+
+    def advance(self) -> bool:
+        """Take one step, unless rounding leaves none that lowers the objective."""
+        if self._curvature.slope_norm < 1e-30:
+            return False
+        return self._line_search() or (self._curvature.forget() and self._line_search())
+
+    def _evaluate(self) -> float:
+        return self._loss(self._new_x[: self._size], self._new_gradient[: self._size])
+
+    def _sum_over_spans(self, sweep: Callable[[int, int, Array], None], *shape: int) -> Array:
+        def run(span: slice) -> Array:
+            sums = np.zeros(shape)
+            sweep(span.start, span.stop, sums)
+            return sums
+
+        return sum(map_items(run, self._spans, self._n_threads), np.zeros(shape))
+
+    def _accept(self) -> None:
+        row = self._curvature.free_row()
+        arguments = (self._x, self._new_x, self._gradient, self._new_gradient, self._scale)
+        penalties = np.float32(self._l1), np.float32(self._l2)
+
+        def sweep(first: int, last: int, products: Array) -> None:
+            sweeps.record(first, last, *arguments, *penalties, self._history, row, products)
+
+        self._curvature.update(row, self._sum_over_spans(sweep, self._curvature.n_rows, 2))
+        self._x, self._new_x = self._new_x, self._x
+        self._gradient, self._new_gradient = self._new_gradient, self._gradient
+
+    def _line_search(self) -> bool:
+        coefficients, length = self._curvature.descent(), 1.0
+
+        def sweep(first: int, last: int, sums: Array) -> None:
+            if length == 1:
+                sweeps.combine(first, last, self._history, coefficients, self._direction)
+            sweeps.try_step(
+                *(first, last, self._x, self._direction, np.float32(length)),
+                *(self._history[sweeps.SLOPE], self._scale, self._l1 > 0, self.only_downhill),
+                *(self._new_x, sums),
+            )
+
+        for _ in range(_MAX_TRIALS):
+            size, square, predicted = self._sum_over_spans(sweep, 3).tolist()
+            if not math.isfinite(square + predicted):
+                length *= 0.1
+                continue
+            if not predicted < -1e-12 * self._value:
+                return False
+            # Where the loss is nearly linear, L-BFGS overshoots by orders of magnitude. A good step
+            # gains half of what its slope predicts, and none can gain more than the whole objective.
+            if -predicted > 2.2 * self._value:
+                length *= 2 * self._value / -predicted
+                continue
+            value = self._evaluate() + self._l1 * size + self._l2 * square
+            if value <= self._value + _SUFFICIENT_DECREASE * predicted:
+                self._value = value
+                self._accept()
+                return True
+            # The minimum of the parabola through both ends and the slope at the start.
+            length *= min(0.5, max(0.1, predicted / (2 * (self._value + predicted - value))))
+        return False
+
+
+def _has_converged(values: list[float], tolerance: float) -> bool:
+    """Whether the distance to the optimum, extrapolated from the last two windows, is in bounds."""
+    if len(values) <= _WINDOW:
+        return False
+    recent = values[-1 - _WINDOW] - values[-1]
+    earlier = values[max(0, len(values) - 1 - 2 * _WINDOW)] - values[-1 - _WINDOW]
+    rate = min(recent / earlier, 0.9) if earlier > 0 else 0.9
+    remaining = recent * max(0.5, rate / (1 - rate))
+    # An objective that tends to 0 has no relative error. The factor 3 is a margin for the estimate.
+    return 3 * remaining < tolerance * max(values[-1], 1e-4 * values[0])
+
+
+def minimize(
+    loss: Callable[[Array, Array], float],
+    scale: Array,
+    *,
+    l1: float,
+    l2: float,
+    tolerance: float,
+    n_threads: int,
+) -> Iterator[Iterate]:
+    """Minimise `loss(x) + l1 |x|_1 + l2 |x|²`, yielding x = 0 and then each iterate.
+
+    `loss(x, gradient)` is convex and not negative, and fills in its gradient. `scale` is the size
+    of step that suits each variable, relative to the others. Iteration ends once the objective is
+    estimated to be within a relative `tolerance` of its minimum.
+    """
+    search = _Search(loss, scale, l1, l2, n_threads)
+    values = []
+    while True:
+        yield search.iterate
+        values.append(search.iterate.value)
+        # OWL-QN lets no weight move uphill, which finds the zeros fast but then spoils each step.
+        if len(values) > 5 and values[-6] < 1.01 * values[-1]:
+            search.only_downhill = False
+        if _has_converged(values, tolerance) or not search.advance():
+            return
