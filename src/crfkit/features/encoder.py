@@ -16,6 +16,7 @@ from crfkit.features import matrices
 from crfkit.features.default_template import default_template
 from crfkit.features.encoded import ALL_ONES, Features, Occurrences, split_sequences
 from crfkit.features.expansion import Expander
+from crfkit.features.lexicon import Lexicon
 from crfkit.features.sequences import Sequences
 from crfkit.features.template import Template, parse_template
 from crfkit.features.tokens import TokenStrings, read_tokens
@@ -55,6 +56,7 @@ class Encoder:
     attributes: StringTable = field(default_factory=StringTable)
     vectors: dict[str, int] = field(default_factory=dict)
     """The name and length of each array that feature dicts hold."""
+    lexicon: Lexicon = field(default_factory=Lexicon)
 
     @classmethod
     def for_training(cls, sequences: Sequences, template: TemplateSource) -> "Encoder":
@@ -68,7 +70,15 @@ class Encoder:
             raise InputError("a template reads words or rows of strings, and these are neither")
         parsed = _resolve_template(template, n_columns)
         parsed.check_columns(n_columns)
-        return cls("template", n_columns, parsed)
+        encoder = cls("template", n_columns, parsed)
+        if parsed.counted_views:
+            try:
+                cells = encoder._cells(sequences, grow=True)
+            except InputError as error:
+                raise error.within(sequences.offsets) from None
+            for view in parsed.counted_views:
+                encoder.lexicon.count(view, cells)
+        return encoder
 
     @property
     def n_dimensions(self) -> int:
@@ -101,7 +111,7 @@ class Encoder:
         if not n_tokens:
             return Features(offsets, nothing, None, np.empty((0, self.n_dimensions), np.float32))
         if self.template:
-            names, index = self._expander.expand(offsets, self._cells(sequences, grow))
+            names, index = self._expander.expand(offsets, self._cells(sequences, grow), grow)
             ids, n_states = ids_of(names), len(self.template.state_lines)
             edges = _by_token(ids, index[n_states:]) if self.template.edge_lines else None
             return Features(offsets, _by_token(ids, index[:n_states]), edges, vectors)
@@ -125,7 +135,7 @@ class Encoder:
     @functools.cached_property
     def _expander(self) -> Expander:
         assert self.template
-        return Expander(self.template)
+        return Expander(self.template, self.lexicon)
 
     def _cells(self, sequences: Sequences, grow: bool) -> Strings:
         """The tokens as a table. Only training insists on its own number of columns."""

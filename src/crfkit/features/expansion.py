@@ -12,6 +12,7 @@ import numpy as np
 from crfkit._native.jit import Array, kernel, step
 from crfkit._native.strings import SLACK, Strings, StringTable, append, scramble
 from crfkit._native.vectors import at
+from crfkit.features.lexicon import BANDS, Lexicon
 from crfkit.features.template import Template
 from crfkit.features.tokens import read_tokens
 
@@ -106,11 +107,12 @@ def _expand(
 class Expander:
     """A template compiled to index arrays. Its state lines come first, then its edge lines."""
 
-    def __init__(self, template: Template) -> None:
+    def __init__(self, template: Template, lexicon: Lexicon) -> None:
+        self._lexicon = lexicon
         lines = template.state_lines + template.edge_lines
         macros = [macro for line in lines for macro in line.macros]
-        # Untransformed views first, so that their values need not become Python strings.
-        views = sorted({macro.view for macro in macros}, key=lambda v: (v.command != "x", v))
+        # Views whose results are Python strings come last, to be interned in one call.
+        views = sorted({macro.view for macro in macros}, key=lambda v: (v.command not in "xfF", v))
         self._views = views
         self._columns = sorted({view.column for view in views})
 
@@ -138,7 +140,7 @@ class Expander:
         )
         self._most_macros = max(len(line.macros) for line in lines)
 
-    def expand(self, offsets: Array, table: Strings) -> Expanded:
+    def expand(self, offsets: Array, table: Strings, is_training: bool) -> Expanded:
         """`table` has (tokens, columns) indices, and `offsets` divides it into sequences."""
         n_tokens = len(table.starts)
         cells = np.empty((len(self._columns), n_tokens), np.int32)
@@ -150,7 +152,7 @@ class Expander:
         sizes = [len(distinct[view.column].starts) for view in self._views]
         pieces = StringTable(len(self._fixed.starts) + sum(sizes) // 2)
         pieces.add(self._fixed)
-        pieces_of = self._intern_views(distinct, pieces)
+        pieces_of = self._intern_views(distinct, pieces, is_training)
 
         index = np.empty((len(self._lines), n_tokens), np.int32)
         selected = np.empty((self._most_macros, n_tokens), np.int32)
@@ -167,7 +169,7 @@ class Expander:
                 return Expanded(Strings.packed(names, name_ends[: count + 1]), index)
             capacity *= 4
 
-    def _intern_views(self, distinct: dict[int, Strings], pieces: StringTable) -> Array:
+    def _intern_views(self, distinct: dict[int, Strings], pieces: StringTable, is_training: bool) -> Array:
         """For each view in turn, the piece that each of its column's values becomes."""
         ids, texts, transformed = [], {}, []
         for view in self._views:
@@ -176,7 +178,11 @@ class Expander:
                 continue
             if view.column not in texts:
                 texts[view.column] = distinct[view.column].tolist()
-            transformed += view.transform(texts[view.column])
+            if view.command in "fF":
+                bands = self._lexicon.bands(view, texts[view.column], is_training)
+                ids.append(pieces.add(BANDS)[bands])
+            else:
+                transformed += view.transform(texts[view.column])
         if transformed:
             ids.append(pieces.add(read_tokens(transformed, as_rows=True).strings))
-        return np.concatenate(ids) if ids else np.empty(0, np.int32)
+        return np.concatenate(ids)

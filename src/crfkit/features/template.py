@@ -12,13 +12,13 @@ from crfkit.features import transforms
 MAX_OFFSET = 1000
 
 _MACRO = re.compile(
-    r"""%(?P<command>[xtmpsc]) \[ \s* (?P<absolute>@?) (?P<row>[-+]?\d{1,9}) \s*,
+    r"""%(?P<command>[xtmpscf]) \[ \s* (?P<absolute>@?) (?P<row>[-+]?\d{1,9}) \s*,
         \s* (?P<column>\d{1,9}) \s*
         (?: , \s* (?: "(?P<pattern>(?:[^"\\]|\\.)*)" | (?P<size>\d{1,9}) ) \s* )? \]""",
     re.VERBOSE | re.IGNORECASE,
 )
 _COMMENT = re.compile(r"\s#")
-_ARGUMENTS = {"x": None, "c": None, "t": "pattern", "m": "pattern", "p": "size", "s": "size"}
+_ARGUMENTS = {"x": None, "c": None, "f": None, "t": "pattern", "m": "pattern", "p": "size", "s": "size"}
 
 
 class View(NamedTuple):
@@ -63,6 +63,12 @@ class Template:
         lines = self.state_lines + self.edge_lines
         return 1 + max((macro.view.column for line in lines for macro in line.macros), default=0)
 
+    @functools.cached_property
+    def counted_views(self) -> list[View]:
+        """The views of %f, which need a lexicon."""
+        views = {m.view for line in self.state_lines + self.edge_lines for m in line.macros}
+        return sorted(view for view in views if view.command in "fF")
+
     def check_columns(self, available: int) -> None:
         for line in sorted(self.state_lines + self.edge_lines, key=lambda line: line.number):
             for macro in line.macros:
@@ -79,7 +85,7 @@ def _parse_macro(text: str, position: int) -> tuple[Macro, int]:
     if not match or given != _ARGUMENTS.get(match["command"].lower(), ""):
         raise InputError(
             f"cannot read the macro at {text[position:]!r:.40}: "
-            'the forms are %x[row,column], %t[row,column,"pattern"] and %m, %p, %s, %c alike'
+            'the forms are %x[row,column], %t[row,column,"pattern"] and %m, %p, %s, %c, %f alike'
         )
     if abs(int(match["row"])) > MAX_OFFSET:
         raise InputError(f"a macro can look at most {MAX_OFFSET} rows away")

@@ -79,7 +79,7 @@ def for_command(command: str, argument: str) -> Transform:
     if command.isupper():
         inner = for_command(command.lower(), argument)
         return lambda values: [value.lower() for value in inner(values)]
-    if command == "x":
+    if command in "xf":  # %f then looks the value up in the lexicon.
         return lambda values: values
     if command == "c":
         return _shapes

@@ -11,6 +11,7 @@ from crfkit._native.strings import Strings, StringTable, with_slack
 from crfkit.errors import InputError
 from crfkit.features.encoded import offsets_of
 from crfkit.features.encoder import Encoder, InputKind
+from crfkit.features.lexicon import Lexicon
 from crfkit.features.support import Support
 from crfkit.features.template import parse_template
 from crfkit.formats.blocks import Reading
@@ -35,6 +36,11 @@ def _narrow(numbers: Array) -> Array:
     return numbers.astype(np.min_scalar_type(int(numbers.max(initial=0))))
 
 
+def _string_arrays(name: str, table: StringTable) -> dict[str, Array]:
+    data, starts, ends = table.strings
+    return {f"{name}_lengths": _narrow(ends - starts), f"{name}_bytes": data[: ends.max(initial=0)]}
+
+
 def write(stream: BinaryIO, contents: Contents) -> None:
     labels, scheme, encoder, weights, reading = contents
     header = {
@@ -47,10 +53,10 @@ def write(stream: BinaryIO, contents: Contents) -> None:
         "vectors": list(encoder.vectors.items()),
         "reading": dataclasses.asdict(reading),
     }
-    data, starts, ends = encoder.attributes.strings
     arrays = {
-        "attribute_lengths": _narrow(ends - starts),
-        "attribute_bytes": data[: ends.max(initial=0)],
+        **_string_arrays("attribute", encoder.attributes),
+        **_string_arrays("lexicon", encoder.lexicon.keys),
+        "lexicon_counts": _narrow(encoder.lexicon.counts.clip(max=2**31 - 1)),
         "start": weights.start,
         "end": weights.end,
         "transitions": weights.transitions,
@@ -109,6 +115,15 @@ def _sparse(
     )
 
 
+def _string_table(arrays: dict[str, Array], name: str) -> StringTable:
+    size, data = arrays[f"{name}_lengths"].size, arrays[f"{name}_bytes"]
+    offsets = offsets_of(_integers(arrays, f"{name}_lengths", size, 2**31))
+    _require(data.dtype == np.uint8 and data.shape == (offsets[-1],), f"{name}_bytes")
+    table = StringTable.of(Strings.packed(with_slack(data), offsets))
+    _require(len(table) == size, f"{name} names")
+    return table
+
+
 def _encoder(header: dict[str, Any], arrays: dict[str, Array]) -> Encoder:
     kind, n_columns, vectors = header["input"], header["columns"], dict(header["vectors"])
     _require(kind in get_args(InputKind) and _is_count(n_columns), "input")
@@ -120,13 +135,10 @@ def _encoder(header: dict[str, Any], arrays: dict[str, Array]) -> Encoder:
         _require(isinstance(header["template"], str), "template")
         template = parse_template(header["template"], "the model's template")
         template.check_columns(n_columns)
-    n_attributes = arrays["attribute_lengths"].size
-    offsets = offsets_of(_integers(arrays, "attribute_lengths", n_attributes, 2**31))
-    data = arrays["attribute_bytes"]
-    _require(data.dtype == np.uint8 and data.shape == (offsets[-1],), "attribute_bytes")
-    attributes = StringTable.of(Strings.packed(with_slack(data), offsets))
-    _require(len(attributes) == n_attributes, "attribute names")
-    return Encoder(kind, n_columns, template, attributes, vectors)
+    keys = _string_table(arrays, "lexicon")
+    lexicon = Lexicon(keys, _integers(arrays, "lexicon_counts", len(keys), 2**31))
+    _require(len(keys) or not (template and template.counted_views), "lexicon")
+    return Encoder(kind, n_columns, template, _string_table(arrays, "attribute"), vectors, lexicon)
 
 
 def _reading(fields: dict[str, Any]) -> Reading:
