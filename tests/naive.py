@@ -40,3 +40,37 @@ def best_score(emissions, transitions):
     for row in emissions[1:]:
         best = (best[:, None] + transitions).max(axis=0) + row
     return best.max()
+
+
+def conlleval_spans(labels):
+    """The (type, first, last) of each chunk, by conlleval's rules for its start and end."""
+    spans, first = set(), None
+    previous, previous_type = "O", ""
+    for t, label in enumerate([*labels, "O"]):
+        tag, _, kind = label.partition("-")
+        tag = {"L": "E", "U": "S", "M": "I"}.get(tag, tag)
+        ends = previous in "ES" or tag in "BSO" or kind != previous_type
+        if first is not None and ends:
+            spans.add((previous_type, first, t - 1))
+            first = None
+        if tag != "O" and first is None:
+            first = t
+        previous, previous_type = tag, kind
+    return spans
+
+
+def expand_template(lines, rows):
+    """CRF++'s attribute strings, for lines given as (prefix, [(row, column), ...])."""
+
+    def cell(t, column):
+        if t < 0:
+            return f"_B{t}"
+        return rows[t][column] if t < len(rows) else f"_B+{t - len(rows) + 1}"
+
+    return [
+        [
+            prefix + "/".join(cell(t + row, column) for row, column in macros)
+            for prefix, macros in lines
+        ]
+        for t in range(len(rows))
+    ]

@@ -49,7 +49,7 @@ def padding(size: int, itemsize: int = 4) -> Padding:
 def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Array:
     """An array that starts on a cache line, so that vector loads do not straddle two."""
     memory = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + _CACHE_LINE, np.uint8)
-    address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory.data))
     return np.ndarray(shape, dtype, memory, -address % _CACHE_LINE)
 
 

@@ -99,7 +99,7 @@ def next_best(
     token before the one where it left its own parent, at a loss that the prefixes give exactly.
     `detours` and `losses` keep the n best in order, and the first is the best path itself.
     """
-    n, length = paths.shape
+    n, length = len(paths), paths.shape[1]
     n_labels = transitions.shape[1]
     known = 1
     losses[0] = 0.0

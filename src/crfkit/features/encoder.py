@@ -97,7 +97,7 @@ class Encoder:
         return Features.join(parts)
 
     def encode(self, sequences: Sequences, grow: bool = False) -> Features:
-        """Encode one batch. Unless `grow`, the encoder does not change, and threads may share it."""
+        """Encode one batch. Unless `grow`, nothing changes, so threads may share the encoder."""
         try:
             return self._encode(sequences, grow)
         except InputError as error:

@@ -22,7 +22,7 @@ _COLUMN, _VIEW, _ROW, _ABSOLUTE, _LITERAL_AFTER = range(5)
 class Expanded(NamedTuple):
     names: Strings
     """Attribute names. A few may repeat."""
-    index: Array
+    choices: Array
     """(lines, tokens): which name each line gives each token."""
 
 
@@ -169,7 +169,9 @@ class Expander:
                 return Expanded(Strings.packed(names, name_ends[: count + 1]), index)
             capacity *= 4
 
-    def _intern_views(self, distinct: dict[int, Strings], pieces: StringTable, is_training: bool) -> Array:
+    def _intern_views(
+        self, distinct: dict[int, Strings], pieces: StringTable, is_training: bool
+    ) -> Array:
         """For each view in turn, the piece that each of its column's values becomes."""
         ids, texts, transformed = [], {}, []
         for view in self._views:

@@ -14,7 +14,7 @@ _ZERO = ord("0")
 
 
 def _first_out_of_range(values: Array) -> list[int] | None:
-    if -MAX_VALUE <= float(values.min(initial=0)) and float(values.max(initial=0)) <= MAX_VALUE:
+    if float(values.min(initial=0)) >= -MAX_VALUE and float(values.max(initial=0)) <= MAX_VALUE:
         return None
     place: list[int] = np.argwhere(~(np.abs(values.astype(float)) <= MAX_VALUE))[0].tolist()
     return place

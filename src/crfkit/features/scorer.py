@@ -86,7 +86,9 @@ class Scorer:
     def split(self, features: Features, multiple: int = 1) -> list[slice]:
         """Runs of sequences of a good size for `chunk`."""
         row_size = (self.edges or self.states).row_size
-        return split_sequences(features.offsets, max(_CHUNK_CELLS // row_size, 512), multiple)
+        # Wide rows overflow the cache anyway, and then fewer calls matter more, up to a point.
+        n_tokens = max(_CHUNK_CELLS // row_size, min(512, 40 * _CHUNK_CELLS // row_size), 1)
+        return split_sequences(features.offsets, n_tokens, multiple)
 
     def chunk(self, features: Features, run: slice) -> Chunk:
         offsets = features.offsets[run.start : run.stop + 1]

@@ -72,9 +72,9 @@ def _as_sequence(name: str, index: int, sequence: Any) -> Any:
 def as_sequences(name: str, items: Any) -> Sequences:
     if isinstance(items, Sequences):
         return items
-    content = [
+    content: list[Any] = [
         sequence if type(sequence) is list else _as_sequence(name, index, sequence)
         for index, sequence in enumerate(as_list(name, items))
     ]
-    lengths = [len(item) if type(item) is list else item.shape[0] for item in content]
+    lengths = [item.shape[0] if type(item) is not list else len(item) for item in content]
     return Sequences(offsets_of(lengths), content)

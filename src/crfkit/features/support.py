@@ -54,9 +54,9 @@ def _sort_outputs(offsets: Array, ids: Array, outputs: Array, ends: Array, group
     for t in range(len(outputs)):
         if outputs[t] >= 0:
             for i in range(offsets[t], offsets[t + 1]):
-                attribute = np.uint32(ids[i]) + 1
-                grouped[ends[attribute]] = outputs[t]
-                ends[attribute] += 1
+                group = np.uint32(ids[i]) + 1
+                grouped[ends[group]] = outputs[t]
+                ends[group] += 1
 
 
 @kernel

@@ -18,7 +18,15 @@ _MACRO = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 _COMMENT = re.compile(r"\s#")
-_ARGUMENTS = {"x": None, "c": None, "f": None, "t": "pattern", "m": "pattern", "p": "size", "s": "size"}
+_ARGUMENTS = {
+    "x": None,
+    "c": None,
+    "f": None,
+    "t": "pattern",
+    "m": "pattern",
+    "p": "size",
+    "s": "size",
+}
 
 
 class View(NamedTuple):
@@ -97,7 +105,9 @@ def _parse_macro(text: str, position: int) -> tuple[Macro, int]:
 def _parse_line(number: int, text: str) -> Line:
     if text[0] not in "UuBb*":
         raise InputError(f"a template line starts with U, B, * or #, not {text!r:.40}")
-    literals, macros, position = [], [], 0
+    literals: list[str] = []
+    macros: list[Macro] = []
+    position = 0
     while True:
         literal = text[position:].partition("%")[0]
         position += len(literal)

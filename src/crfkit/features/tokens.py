@@ -160,11 +160,8 @@ def _plain_value(name: Any, value: Any, depth: int) -> Any:
     if isinstance(value, str | bytes):
         return _plain_text(value)
     if isinstance(value, Real | np.bool_):
-        if (
-            not -MAX_VALUE
-            <= (value.item() if isinstance(value, np.generic) else value)
-            <= MAX_VALUE
-        ):
+        number: Any = value.item() if isinstance(value, np.generic) else value
+        if not -MAX_VALUE <= number <= MAX_VALUE:
             raise InputError(f"the feature {name!r} is {value!s:.40}, not a number within ±1e15")
         return float(value)
     if depth == MAX_DEPTH:

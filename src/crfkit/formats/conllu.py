@@ -52,9 +52,8 @@ class ConlluBlock(TableBlock):
                 f"{self.name}: {COLUMNS[label]} is the label, so it cannot be a feature"
             )
         labels = self.cells([label]) if with_labels else None
-        if labels and (labels.ends - labels.starts == 1).all():
-            if (labels.data[labels.starts] == ord("_")).all():
-                raise InputError(f"{self.name}: {COLUMNS[label]} is empty: choose a --label-column")
+        if labels and not (labels.data[labels.starts] != ord("_")).any():
+            raise InputError(f"{self.name}: {COLUMNS[label]} is empty: choose a --label-column")
         reading = Reading(
             self.format, COLUMNS[label], ",".join(COLUMNS[column] for column in columns)
         )

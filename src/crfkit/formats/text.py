@@ -5,6 +5,7 @@ import contextlib
 import gzip
 import io
 import os
+import re
 import secrets
 import shutil
 import zlib
@@ -32,7 +33,7 @@ def _decoder(encoding: str) -> io.IncrementalNewlineDecoder:
 
 def stream_text(stream: io.BufferedReader, name: str, encoding: str) -> Iterator[str]:
     """The text as it arrives, with no byte order mark, and "\\n" for every kind of line end."""
-    decoder, line, ended = _decoder(encoding), 1, False
+    decoder, line, previous, ended = _decoder(encoding), 1, "\n", False
     read = gzip.GzipFile(fileobj=stream).read if stream.peek(2)[:2] == _GZIP_MAGIC else stream.read1
     while not ended:
         try:
@@ -43,18 +44,21 @@ def stream_text(stream: io.BufferedReader, name: str, encoding: str) -> Iterator
             raise InputError(f"{name}: the gzip file is damaged: {error}") from None
         except UnicodeError as error:
             if isinstance(error, UnicodeDecodeError):
-                line += error.object[: error.start].decode(encoding, "replace").count("\n")
+                before = error.object[: error.start].decode(encoding, "replace")
+                line += len(re.findall(r"\r\n?|\n", before))
             raise _wrong_encoding(name, line, encoding) from None
         if "\0" in text:
             raise _wrong_encoding(name, line + text.count("\n", 0, text.index("\0")), encoding)
         # Files joined with `cat` have a mark at the start of each.
-        yield (text.removeprefix("\ufeff") if line == 1 else text).replace("\n\ufeff", "\n")
+        yield (previous + text).replace("\n\ufeff", "\n")[1:]
+        previous = text[-1:] or previous
         line += text.count("\n")
 
 
 def _wrong_encoding(name: str, line: int, encoding: str) -> InputError:
     return InputError(
-        f"{name}:{line}: this is not {encoding} text: save it as UTF-8, or give a corpus its --encoding"
+        f"{name}:{line}: this is not {encoding} text: "
+        "save it as UTF-8, or give a corpus its --encoding"
     )
 
 

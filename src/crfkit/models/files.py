@@ -9,7 +9,7 @@ from crfkit.errors import InputError
 from crfkit.features.sequences import Sequences
 from crfkit.formats.blocks import Block, Reading, Selection
 from crfkit.models.labels import Labelled, as_labelled
-from crfkit.models.metrics import Evaluation, evaluate
+from crfkit.models.metrics import Evaluation
 from crfkit.models.settings import Settings
 from crfkit.models.tagger import Tagger
 from crfkit.models.training import DevSetError, Training, train

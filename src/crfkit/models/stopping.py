@@ -1,13 +1,13 @@
 """Early stopping on a development set."""
 
+import numpy as np
+
 from crfkit._native.jit import Array
 from crfkit._native.threads import map_items
 from crfkit.features.encoded import Features
 from crfkit.features.scorer import Scorer, Table
 from crfkit.models.labels import Labelled
 from crfkit.models.metrics import Evaluator
-
-import numpy as np
 
 
 class EarlyStopping:

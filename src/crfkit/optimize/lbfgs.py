@@ -161,7 +161,7 @@ class _Search:
             if not predicted < -1e-12 * self._value:
                 return False
             # Where the loss is nearly linear, L-BFGS overshoots by orders of magnitude. A good step
-            # gains half of what its slope predicts, and none can gain more than the whole objective.
+            # gains half of what its slope predicts, and none can gain more than the objective.
             if -predicted > 2.2 * self._value:
                 length *= 2 * self._value / -predicted
                 continue

@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+CORPUS := examples/ingredients
+
+.PHONY: demo test benchmark
+
+demo: .venv/has-core
+	mkdir -p build
+	$(BIN)/crfkit train $(CORPUS)/train.txt -o build/ingredients.crf
+	$(BIN)/crfkit eval build/ingredients.crf $(CORPUS)/test.txt
+	$(BIN)/crfkit tag build/ingredients.crf $(CORPUS)/new.txt
+
+test: .venv/has-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest -q
+
+benchmark: .venv/has-benchmark
+	$(BIN)/python benchmarks/run.py $(DATA) $(ONLY)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.$(if $(filter core,$*),,[$*])'
+	touch $@
