@@ -1,5 +1,6 @@
 """The commands, each in a process of its own."""
 
+import gzip
 import json
 import os
 import shutil
@@ -109,6 +110,33 @@ def test_a_label_in_the_first_column_is_never_read_as_a_feature(run):
     assert run("tag first.crf", "y\n") == "y\tB\n"
 
 
+def test_each_column_option_leaves_the_other_as_in_training(run):
+    rows = "same x A junk\n\nsame y B junk\n"
+    run("train - -o chosen.crf --columns 1 --label-column 2", rows)
+    tagged = run("tag chosen.crf", rows)
+    for options, given in (("--columns 1", rows), ("--label-column 2", tagged)):
+        assert json.loads(run(f"eval chosen.crf - --json {options}", given))["accuracy"] == 1
+    assert run("tag chosen.crf", "same y junk\n") == "same y junk B\n"
+
+
+def test_tokens_with_spaces(run):
+    run("train - -o spaced.crf", "sea\tA\n\nsea salt\tB\n\nsalt\tA\n\n" * 3)
+    assert run("tag spaced.crf", "sea salt\tO\n") == "sea salt\tO\tB\n"
+    assert run("tag spaced.crf --format tsv", "sea salt\n") == "sea salt\tB\n"
+
+
+def test_outputs(run, folder):
+    expected = run("tag m.crf new.txt -o -")
+    run("tag m.crf new.txt -o out.gz")
+    assert gzip.decompress((folder / "out.gz").read_bytes()).decode() == expected
+    (folder / "log").write_text("old\n")
+    with (folder / "log").open("a") as log:
+        subprocess.run(
+            [*COMMAND, "tag", "m.crf", "new.txt", "-o", "/dev/stdout"], cwd=folder, stdout=log
+        )
+    assert (folder / "log").read_text() == "old\n" + expected
+
+
 def test_tag_answers_before_its_input_ends(folder):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([*COMMAND, "tag", "m.crf"], cwd=folder, **pipes) as process:
@@ -126,14 +154,17 @@ def test_tag_answers_before_its_input_ends(folder):
         ("train train.txt -o kept --template test.txt", "", "test.txt:1: a template line"),
         ("train train.txt -o kept --c2 nan", "", "c2 must be"),
         ("train train.txt -o kept --encoding klingon", "", "not a known text encoding"),
-        ("train train.txt -o kept --dev -", "a b X\n", "standard input:1: expected 2 columns"),
+        ("train train.txt -o kept --dev -", "a b X\n", "standard input:1: found 3 columns"),
         ("train train.txt -o train.txt", "", "would overwrite an input"),
         ("train train.txt -o missing/m.crf", "", "cannot write here"),
         ("train - -o kept", '\n{"tokens": [{"a": NaN}], "labels": ["X"]}', "input:2: token 0: "),
         ("tag train.txt new.txt -o kept", "", "train.txt: this is not a crfkit model"),
         ("tag m.crf -o kept", "a X\nb X\nc\n", "standard input:3: expected 2 columns"),
-        ("eval m.crf new.txt", "", "new.txt:1: expected 2 columns"),
-        ("eval m.crf -", "salt B-FOOD B-FOOD\n", "name the label with --label-column"),
+        ("eval m.crf new.txt", "", "new.txt:1: found 1 column: training had 2"),
+        ("eval m.crf -", "salt B-FOOD B-FOOD\n", "--label-column names another"),
+        ("tag m.crf", "two large eggs\n", "expected one token a line"),
+        ("train - -o kept", '\n{"tokens": ["a"], "labels": []}', "input:2: 1 token but 0 labels"),
+        ("train train.txt -o kept/model", "", "cannot write here"),
     ],
 )
 def test_bad_input_is_one_line_and_leaves_the_output(run, folder, arguments, stdin, message):
@@ -168,4 +199,8 @@ def test_the_first_run_says_that_it_compiles_and_the_second_does_not(folder, tmp
         return subprocess.run(command, cwd=folder, env=environment, capture_output=True).stderr
 
     assert errors().count(b"Compiling") == 1
+    assert errors() == b""
+    for index in tmp_path.rglob("*viterbi*.nbi"):
+        index.write_bytes(b"")
+    assert errors().count(b"\n") == 1
     assert errors() == b""

@@ -65,13 +65,13 @@ def test_between_tabs_a_token_may_hold_or_be_a_space(tmp_path):
 
 def test_columns_can_be_chosen(tmp_path):
     assert read(tmp_path, "A x y\n", asked=Reading(label="0"))[1:] == (["x", "y"], ["A"])
-    assert read(tmp_path, "x A y\n", asked=Reading(label="1", columns="0"))[1:] == (["x"], ["A"])
+    assert read(tmp_path, "x A y\n", asked=Reading(label="1", columns=("0",)))[1:] == (["x"], ["A"])
 
 
 @pytest.mark.parametrize("name", ["f.conllu", "misnamed.txt"])
 def test_conllu_gives_form_alone_unless_asked(tmp_path, name):
     assert read(tmp_path, CONLLU, name) == ([0, 2, 3], ["do", "n't", "# 1"], ["AUX", "PART", "SYM"])
-    _, cells, labels = read(tmp_path, CONLLU, name, Reading(label="xpos", columns="FORM,UPOS"))
+    _, cells, labels = read(tmp_path, CONLLU, name, Reading(label="xpos", columns=("FORM", "UPOS")))
     assert (cells[:2], labels) == (["do", "AUX"], ["VBP", "RB", "NN"])
 
 
@@ -87,7 +87,7 @@ def test_json_lines(tmp_path, name):
         ("f", "a X\nb Y\n\nc\n", "f:4: expected 2 columns, not 1"),
         ("f", "a b X\nb Y\nc Y\n", "f:1: expected 2 columns, not 3"),
         ("f", "a\tp\tX\nb\t\tY\nc\tp\tY\n", "f:2: expected 3 columns, not 2"),
-        ("f", "a,X\nb,Y\n", "f:1: expected a token and its label"),
+        ("f", "a,X\nb,Y\n", "f:1: found 1 column: expected a token and its label"),
         ("f", b"a X\n\ncaf\xe9 Y\n", "f:3: this is not utf-8 text"),
         ("f", b"a X\rcaf\xe9 Y\r", "f:2: this is not utf-8 text"),
         ("f", "a X\n".encode("utf-16-le"), "f:1: this is not utf-8 text"),
@@ -100,7 +100,8 @@ def test_json_lines(tmp_path, name):
         ("f.conllu", "1\ta" + "\t_" * 8, "UPOS is empty"),
         ("f.jsonl", '{"tokens": [], "labels": []}\n{"tokens"', "f.jsonl:2: expected one JSON"),
         ("f.jsonl", '{"words": ["a"]}', 'f.jsonl:1: expected a list under "tokens"'),
-        ("f.jsonl", '\n{"tokens": ["a"], "labels": []}', "f.jsonl:2: there are 1 tokens but 0"),
+        ("f", "a\tX\nb\tX\nNew York\t\nc\tX\n", "f:3: expected 2 columns, not 1"),
+        ("f.conllu", "1\tNew York" + "\t_" * 7, "f.conllu:1: expected 10 columns, not 9"),
     ],
 )
 def test_a_bad_file_names_its_line(tmp_path, name, content, message):

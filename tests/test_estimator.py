@@ -157,10 +157,31 @@ def test_dense_and_sparse_matrices_give_the_same_model():
 def test_a_vector_that_appears_late_or_seldom():
     X = [[{"w": "a"}]] * 3000 + [[{"e": [1.0, 0.0]}, {"e": [0.0, 1.0]}], [{"e": [0.0, 1.0]}]]
     crf = CRF(c2=0.01).fit(X, [["A"]] * 3000 + [["B", "C"], ["C"]])
-    assert crf.predict([[{"e": np.array([0, 9])}], [{"w": "a", "other": np.ones(3)}]]) == [
+    assert crf.predict([[{"e": np.array([0, 9])}], [{"w": "a"}]]) == [
         ["C"],
         ["A"],
     ]
+    with pytest.raises(InputError, match="token 1: the model has no embedding 'f'"):
+        crf.predict([[{}, {"f": np.ones(2)}]])
+
+
+def test_flags_may_be_integers(ingredients):
+    for flag in (0, 1):
+        found, expected = (CRF(start_end=x).fit(*ingredients[:2]) for x in (flag, bool(flag)))
+        assert found.objective_ == expected.objective_
+
+
+def test_a_worker_can_tag_after_the_main_thread_has_ended(crf, tmp_path):
+    crf.save(tmp_path / "model")
+    script = """
+import crfkit, sys, threading
+model = crfkit.load(sys.argv[1], n_jobs=2)
+def work():
+    threading.main_thread().join()
+    print(len(model.predict([["salt"]] * 5000)))
+threading.Thread(target=work).start()
+"""
+    assert subprocess.check_output([sys.executable, "-c", script, tmp_path / "model"]) == b"5000\n"
 
 
 GOOD = [{"a": 1}]
@@ -169,8 +190,8 @@ GOOD = [{"a": 1}]
 @pytest.mark.parametrize(
     ("X", "y", "settings", "message"),
     [
-        ([["a"], ["b"]], [["X"]], {}, "2 sequences but 1"),
-        ([["a"], ["b"]], [["X"], ["X", "Y"]], {}, "sequence 1: there are 1 tokens but 2 labels"),
+        ([["a"], ["b"]], [["X"]], {}, "2 sequences of tokens but 1"),
+        ([["a"], ["b"]], [["X"], ["X", "Y"]], {}, "sequence 1: 1 token but 2 labels"),
         (["a", "b"], ["X", "Y"], {}, "sequence 0: X must be a list of sequences"),
         ([[]], [[]], {}, "no tokens"),
         ([["a"], ["b", "c"]], [["X"], ["X", None]], {}, "sequence 1, token 1: a label"),
@@ -207,6 +228,9 @@ GOOD = [{"a": 1}]
         ([GOOD], [["X"]], {"template": "default"}, "a template reads"),
         ([GOOD], [["X"]], {"c2": -1}, "c2 must be"),
         ([GOOD], [["X"]], {"c1": np.nan}, "c1 must be"),
+        ([GOOD], [["X"]], {"start_end": "no"}, "start_end must be"),
+        ([[{"a": {"e": np.ones(3)}}]], [["X"]], {}, "'e' must not be nested"),
+        (sparse.eye_array(2, format="csr"), [[0], [1]], {}, "X must be a list of sequences"),
         ([GOOD], [["X"]], {"n_jobs": 0}, "n_jobs must be"),
         ([GOOD], [["X"]], {"scheme": "XYZ"}, "scheme must be"),
     ],

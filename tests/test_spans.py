@@ -61,7 +61,7 @@ def test_exactly_the_well_formed_labellings_have_probability(scheme):
 def test_stray_starts_are_read_as_conlleval_reads_them_and_counted(caplog):
     crf = fit(["B-X I-X O B-X", "O I-Y I-Y", "B-X I-Y"], c2=0.01)
     assert crf.scheme_ == "BIO"
-    assert "2 stray labels" in caplog.text
+    assert "BIO scheme: 2." in caplog.text
     assert crf.predict([["O", "I-Y", "I-Y"]]) == [["O", "B-Y", "I-Y"]]
 
 
@@ -79,10 +79,19 @@ def test_stray_starts_are_read_as_conlleval_reads_them_and_counted(caplog):
         (["I-X I-X O I-Y"], "IOB1"),
         (["[CLS] B-X I-X O"], "BIO"),
         (["B-X piece I-X O"], None),
+        (["[CLS] B-X I-X O"] * 30 + ["[CLS] I-X"], "BIO"),
+        (["B-X I-X O B-X"] * 30 + ["B-X E-X"], "BIO"),
+        (["U-turn U-turn L-turn O"], None),
+        (["S_1 S_2 M_1"], None),
+        (["B_1 B_2 I_1 I_2"], None),
     ],
 )
 def test_inference(lines, scheme):
     assert fit(lines).scheme_ == scheme
+
+
+def test_a_label_from_another_scheme_is_repaired_and_dropped():
+    assert fit(["B-X I-X O B-X"] * 9 + ["B-X E-X"]).classes_.tolist() == ["B-X", "I-X", "O"]
 
 
 def test_the_scheme_can_be_named_or_turned_off():
@@ -116,6 +125,7 @@ def test_span_counts_are_conllevals(pairs):
 
 
 def test_labels_without_spans_are_scored_by_token():
+    assert evaluate([["B_cell", "T_cell"]], [["B_cell", "NK"]]).f1 == 0.5
     result = evaluate([["N", "N", "V", "N"]], [["N", "V", "V", "N"]])
     assert result.accuracy == result.precision == result.recall == result.f1 == 0.75
     assert np.allclose(

@@ -182,6 +182,16 @@ def test_features_of_very_different_sizes_converge():
     assert_allclose(objective(1e9), objective(1e2), rtol=2e-4)
 
 
+@pytest.mark.parametrize("size", [1e-5, 1e3])
+def test_rescaling_features_and_penalty_together_changes_nothing(size):
+    rng = np.random.default_rng(0)
+    X = [rng.normal(size=(1, 20)) for _ in range(300)]
+    y = [x[:, :3].argmax(axis=1) for x in X]
+    expected = CRF(start_end=False).fit(X, y).objective_
+    scaled = CRF(c2=size**2, start_end=False).fit([x * size for x in X], y)
+    assert_allclose(scaled.objective_, expected, rtol=1e-4)
+
+
 def test_early_stopping_keeps_the_best_iteration(ingredients):
     X, y, X_dev, y_dev = ingredients
     y_dev = [["B-UNSEEN", *labels[1:]] for labels in y_dev]

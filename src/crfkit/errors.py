@@ -44,3 +44,7 @@ def counting_from(first_sequence: int) -> Iterator[None]:
         if error.sequence is not None:
             error.sequence += first_sequence
         raise
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
-from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.caching import FunctionCache, IndexDataCacheFile, NullCache
 from numba.extending import intrinsic as numba_intrinsic
 from numpy.typing import NDArray
 
@@ -33,8 +33,13 @@ def _sources_digest() -> bytes:
 
 
 @functools.cache
-def _announce_compilation() -> None:
-    _log.info("Compiling for this processor. This takes some seconds, and the result is kept.")
+def _announce_compilation(fate: str) -> None:
+    _log.info(f"Compiling for this processor, which takes some seconds. {fate}")
+
+
+class _NoCache(NullCache):  # type: ignore[misc]
+    def load_overload(self, signature: Any, context: Any) -> None:
+        _announce_compilation("To keep the result, set NUMBA_CACHE_DIR to a writable folder.")
 
 
 class _KernelCache(FunctionCache):  # type: ignore[misc]
@@ -46,9 +51,14 @@ class _KernelCache(FunctionCache):  # type: ignore[misc]
         name = f"{self._impl.filename_base}.{hashlib.sha256(key).hexdigest()[:12]}"
         self._cache_file = IndexDataCacheFile(self._cache_path, name, _sources_digest())
         # The base class first imports Numba's whole run-time library, which no kernel links to.
-        compiled = self._load_overload(signature, context)
+        try:
+            compiled = self._load_overload(signature, context)
+        except Exception:  # A damaged entry can raise anything, and compiling replaces it.
+            compiled = None
+            with contextlib.suppress(OSError):
+                self.flush()
         if compiled is None:
-            _announce_compilation()
+            _announce_compilation("The result is kept for later runs.")
         return compiled
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
@@ -70,8 +80,10 @@ def _compile(function: Callable[..., Any], **options: Any) -> Any:
 def kernel(function: Function, *, nogil: bool = True) -> Function:
     """Compile a function that Python calls. It checks no bounds, so its caller must."""
     compiled = _compile(function, nogil=nogil)
-    with contextlib.suppress(RuntimeError):  # No writable folder: compile in each process.
+    try:
         compiled._cache = _KernelCache(function)
+    except RuntimeError:  # Numba found no writable folder.
+        compiled._cache = _NoCache()
     return cast(Function, compiled)
 
 

@@ -3,6 +3,7 @@
 Numba's own `prange` kills forked children or aborts under concurrent callers, by threading layer.
 """
 
+import contextlib
 import functools
 import os
 import threading
@@ -66,9 +67,13 @@ def run_shares(
 
         return work(thread, share())
 
-    futures = [_pool().submit(run, thread) for thread in range(1, n_threads)]
+    futures = []
+    with contextlib.suppress(RuntimeError):  # Once the main thread has ended, the pool is closed.
+        for thread in range(1, n_threads):
+            futures.append(_pool().submit(run, thread))
     try:
-        return [run(0), *(future.result() for future in futures)]
+        results = [run(0), *(future.result() for future in futures)]
+        return [*results, *map(run, range(len(results), n_threads))]
     except Exception:
         abandoned.set()
         wait(futures)

@@ -82,7 +82,8 @@ class Batch:
         mode = "each" if len(self.transitions) > 1 else "sum"
         log_partitions, nodes, edges = self._posterior(mode, weights)[0]
         paths.subtract_paths(self.offsets, labels, weights, nodes, edges)
-        return float((weights * (log_partitions - self.scores(labels))).sum()), nodes, edges
+        losses = np.maximum(log_partitions - self.scores(labels), 0)  # Rounding can go below.
+        return float((weights * losses).sum()), nodes, edges
 
     def posterior_decode(self) -> Array:
         """The legal labelling with the most labels right in expectation."""
@@ -139,8 +140,19 @@ class Batch:
         log_partitions = np.empty(n_sequences)
         floor, tolerance = _FLOOR_AND_TOLERANCE[dtype.itemsize]
         n_uncertain = scaled.forward_backward(
-            *(self.offsets, nodes, node_shifts, steps, step_shifts, flipped, weights),
-            *(floor, tolerance, work, edges, log_partitions, self.tile),
+            self.offsets,
+            nodes,
+            node_shifts,
+            steps,
+            step_shifts,
+            flipped,
+            weights,
+            floor,
+            tolerance,
+            work,
+            edges,
+            log_partitions,
+            self.tile,
         )
         if n_edges == 1:
             edges *= steps
@@ -154,11 +166,13 @@ class Batch:
     def _log_forward(self, sequence: int) -> tuple[Array, float]:
         first, last = self.offsets[sequence : sequence + 2].tolist()
         log_alpha, scales = np.empty((last - first, self.n_labels)), np.empty(last - first)
-        dead_end = logspace.forward(
-            self.emissions, self.transitions, first, log_alpha, scales, np.empty(self.n_labels)
-        )
-        if dead_end >= 0:
-            raise self._no_legal_path(first + dead_end)
+        terms = np.empty(self.n_labels)
+        for block in logspace.blocks(*log_alpha.shape):
+            dead_end = logspace.forward(
+                self.emissions, self.transitions, first, log_alpha, scales, terms, block
+            )
+            if dead_end >= 0:
+                raise self._no_legal_path(first + dead_end)
         return log_alpha, float(scales.sum())
 
     def _redo_in_log_space(self, sequence: int, weight: float, result: Posterior) -> None:
@@ -166,5 +180,8 @@ class Batch:
         log_alpha, result.log_partitions[sequence] = self._log_forward(sequence)
         nodes = np.zeros((last - first, self.emissions.shape[1]))
         terms = np.empty(self.n_labels)
-        logspace.backward(self.transitions, first, log_alpha, weight, nodes, result.edges, terms)
+        for block in reversed(logspace.blocks(*log_alpha.shape)):
+            logspace.backward(
+                self.transitions, first, log_alpha, weight, nodes, result.edges, terms, block
+            )
         result.nodes[first:last] = nodes

@@ -4,7 +4,14 @@ import math
 
 from crfkit._native.jit import Array, kernel, step
 
+_BLOCK_TERMS = 1 << 23
 _NEGLIGIBLE = -40.0  # Below this, a term does not change a float64 sum whose largest term is 1.
+
+
+def blocks(length: int, n_labels: int) -> list[tuple[int, int]]:
+    """Ranges of tokens that each take a fraction of a second, so that Ctrl-C gets its turn."""
+    size = max(1, _BLOCK_TERMS // n_labels**2)
+    return [(first, min(first + size, length)) for first in range(0, length, size)]
 
 
 @step
@@ -23,15 +30,21 @@ def _log_sum_exp(terms: Array) -> float:
 
 @kernel
 def forward(
-    emissions: Array, transitions: Array, first: int, log_alpha: Array, scales: Array, terms: Array
+    emissions: Array,
+    transitions: Array,
+    first: int,
+    log_alpha: Array,
+    scales: Array,
+    terms: Array,
+    block: tuple[int, int],
 ) -> int:
     """Fill log p(y[t] | scores up to t) and each step's log normaliser, which sum to log Z.
 
-    Return the first token that no legal path reaches, or -1.
+    Only the tokens of `block` are filled. Return the first that no legal path reaches, or -1.
     """
-    length, n_labels = log_alpha.shape
+    n_labels = log_alpha.shape[1]
     varying = len(transitions) > 1
-    for t in range(length):
+    for t in range(block[0], block[1]):
         for j in range(n_labels):
             log_alpha[t, j] = emissions[first + t, j]
             if t > 0:
@@ -55,16 +68,17 @@ def backward(
     nodes: Array,
     edges: Array,
     terms: Array,
+    block: tuple[int, int],
 ) -> None:
     """Add weighted marginals to zeroed `nodes` and to `edges`, which is as in `scaled`.
 
     It steps back by p(y[t-1] = i | y[t] = j), proportional to alpha[t-1, i] T[i, j]. `nodes` is
-    float64 and holds this sequence alone.
+    float64 and holds this sequence alone. Blocks come last to first.
     """
     length, n_labels = log_alpha.shape
     for j in range(n_labels):
         nodes[length - 1, j] = weight * math.exp(log_alpha[length - 1, j])
-    for t in range(length - 1, 0, -1):
+    for t in range(block[1] - 1, max(block[0], 1) - 1, -1):
         matrix = (first + t) * (len(transitions) > 1)
         for j in range(n_labels):
             if nodes[t, j] == 0:

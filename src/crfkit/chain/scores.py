@@ -26,7 +26,7 @@ class Scores(NamedTuple):
 def _numbers(name: str, values: ArrayLike) -> Array:
     try:
         array = np.asarray(values, np.float64)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{name} must be an array of numbers: {error}") from None
     if not array.max(initial=0) <= MAX_SCORE:
         place = np.argwhere(~(array <= MAX_SCORE))[0].tolist()
@@ -92,7 +92,7 @@ def from_matrices(
         if not log and (matrix < 0).any():
             raise InputError(f"matrices[{i}] has a negative entry: for scores, pass log=True")
     for name, index, size in (("start", start, len(scores[0])), ("stop", stop, len(scores[-1].T))):
-        if not -size <= index < size:
+        if not isinstance(index, int | np.integer) or not -size <= index < size:
             raise InputError(f"{name} must be an index below {size}, not {index}")
     if not log:
         with np.errstate(divide="ignore"):

@@ -1,13 +1,15 @@
 """The commands and their options."""
 
 import contextlib
+import gzip
 import json
 import logging
 import os
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import IO, Annotated
 
 import typer
 from typer import Argument, Option
@@ -15,7 +17,7 @@ from typer import Argument, Option
 from crfkit import __version__
 from crfkit.chain.batch import MAX_NBEST
 from crfkit.cli.report import format_evaluation
-from crfkit.errors import InputError
+from crfkit.errors import InputError, plural
 from crfkit.features.default_template import default_template
 from crfkit.formats.blocks import Reading
 from crfkit.formats.columns import MAX_COLUMNS
@@ -39,7 +41,7 @@ Corpus = Annotated[
     Path, Argument(help="Columns, CoNLL-U or JSON Lines, gzipped or not; - is standard input.")
 ]
 Format = Annotated[
-    str | None, Option(help="columns, conllu or jsonl. [default: as the file shows]")
+    str | None, Option(help="columns, tsv, conllu or jsonl. [default: as the file shows]")
 ]
 Encoding = Annotated[str, Option(help="The input's encoding. Output is always UTF-8.")]
 LabelColumn = Annotated[
@@ -74,11 +76,39 @@ def crfkit(
     """Conditional random fields."""
 
 
+def _asked(label_column: str | None, columns: str | None) -> Reading:
+    return Reading(label=label_column, columns=tuple(columns.split(",")) if columns else None)
+
+
+@contextlib.contextmanager
+def _text_output(path: Path | None, model: Path) -> Iterator[IO[bytes] | gzip.GzipFile]:
+    # Replacing the file behind /dev/stdout would lose what the shell is appending to.
+    if (
+        path is None
+        or str(path) == "-"
+        or (path.exists() and os.path.samestat(path.stat(), os.fstat(1)))
+    ):
+        yield sys.stdout.buffer
+        return
+    _check_output(path, model)
+    with atomic_output(path) as stream:
+        if path.suffix == ".gz":
+            with gzip.GzipFile("", "wb", 3, stream, mtime=0) as packed:
+                yield packed
+        else:
+            yield stream
+
+
 def _check_output(output: Path, *inputs: Path | None) -> None:
     """Refuse before the work, not after it."""
     if output.is_dir():
         raise InputError(f"{output}: this is a folder, not a file")
-    if not os.access(output if output.exists() else output.resolve().parent, os.W_OK):
+    folder = output.resolve().parent
+    if not (
+        os.access(output, os.W_OK)
+        if output.exists()
+        else folder.is_dir() and os.access(folder, os.W_OK)
+    ):
         raise InputError(f"{output}: cannot write here: is the folder missing or read-only?")
     if output.is_file() and any(
         path and path.exists() and output.samefile(path) for path in inputs
@@ -144,17 +174,20 @@ def train(
     _check_output(output, corpus, dev, template_file)
     block = read_corpus(corpus, format, encoding)
     dev_block = read_corpus(dev, format, encoding) if dev else None
-    asked = Reading(label=label_column, columns=columns)
+    asked = _asked(label_column, columns)
     tagger, n_weights, objectives, dev_scores, best = files.train_on(
         settings, asked, block, dev_block
     )
     tagger.save(output)
     _log.info(
-        f"{len(block.offsets) - 1:,} sequences, {block.offsets[-1]:,} tokens, "
-        f"{len(tagger.labels)} labels (scheme {tagger.scheme or 'none'}), {n_weights:,} weights."
+        f"{plural(len(block.offsets) - 1, 'sequence')}, {plural(block.offsets[-1], 'token')}, "
+        f"{plural(len(tagger.labels), 'label')} (scheme {tagger.scheme or 'none'}), "
+        f"{plural(n_weights, 'weight')}."
     )
     kept = f" Kept iteration {best}, with dev F1 {dev_scores[best]:.2%}." if dev_scores else ""
-    _log.info(f"{len(objectives) - 1} iterations, objective {objectives[best]:.2f}.{kept}")
+    _log.info(
+        f"{plural(len(objectives) - 1, 'iteration')}, objective {objectives[best]:.2f}.{kept}"
+    )
     _log.info(f"Wrote {output} after {time.perf_counter() - started:.1f} s.")
 
 
@@ -178,11 +211,9 @@ def tag(
     threads: Threads = None,
 ) -> None:
     """Write the input with a predicted label for each token."""
-    tagger, asked = load(model, n_jobs=threads), Reading(label=label_column, columns=columns)
-    if output:
-        _check_output(output, model)
-    with atomic_output(output) if output else contextlib.nullcontext(sys.stdout.buffer) as stream:
-        for block in stream_corpus(corpus, format, encoding):
+    tagger, asked = load(model, n_jobs=threads), _asked(label_column, columns)
+    with _text_output(output, model) as stream:
+        for block in stream_corpus(corpus, format, encoding, files.widest(tagger)):
             stream.write(files.tag_block(tagger, asked, block, marginals, nbest))
             stream.flush()
 
@@ -199,8 +230,9 @@ def evaluate(
     threads: Threads = None,
 ) -> None:
     """Score a model on a labelled corpus, as conlleval does."""
-    tagger, asked = load(model, n_jobs=threads), Reading(label=label_column, columns=columns)
-    result = files.evaluate_on(tagger, asked, read_corpus(corpus, format, encoding))
+    tagger, asked = load(model, n_jobs=threads), _asked(label_column, columns)
+    block = read_corpus(corpus, format, encoding, files.widest(tagger))
+    result = files.evaluate_on(tagger, asked, block)
     text = json.dumps(result.as_dict(), indent=2) if as_json else format_evaluation(result)
     typer.echo(text.encode())
 

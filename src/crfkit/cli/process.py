@@ -9,12 +9,12 @@ from types import FrameType
 from typing import NoReturn
 
 from crfkit.errors import InputError
+from crfkit.formats.text import unfinished_outputs
 
 
 def _stop(number: int, _: FrameType | None) -> NoReturn:
     """Leave at once. The compiler can swallow a KeyboardInterrupt, or hold up a thread."""
-    text = sys.modules.get("crfkit.formats.text")
-    for path in list(getattr(text, "unfinished_outputs", ())):
+    for path in list(unfinished_outputs):
         path.unlink(missing_ok=True)
     show_cursor = b"\x1b[?25h\n" if os.isatty(2) else b""
     os.write(2, show_cursor + b"crfkit: interrupted\n")

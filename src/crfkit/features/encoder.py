@@ -11,14 +11,14 @@ import numpy as np
 
 from crfkit._native.jit import Array, kernel
 from crfkit._native.strings import Strings, StringTable
-from crfkit.errors import InputError, counting_from
+from crfkit.errors import InputError, counting_from, plural
 from crfkit.features import matrices
 from crfkit.features.default_template import default_template
 from crfkit.features.encoded import ALL_ONES, Features, Occurrences, split_sequences
 from crfkit.features.expansion import Expander
 from crfkit.features.lexicon import Lexicon
 from crfkit.features.sequences import Sequences
-from crfkit.features.template import Template, parse_template
+from crfkit.features.template import MAX_CHARACTERS, Template, parse_template
 from crfkit.features.tokens import TokenStrings, read_tokens
 from crfkit.formats.text import read_text
 
@@ -39,12 +39,12 @@ def _resolve_template(source: TemplateSource, n_columns: int) -> Template:
     if source is None or source == "default":
         return parse_template(default_template(n_columns), "the built-in template")
     if isinstance(source, str) and ("%" in source or "\n" in source) and not os.path.isfile(source):
-        return parse_template(source)
+        return parse_template(source.encode(errors="replace").decode())
     if not isinstance(source, str | os.PathLike):
         raise InputError(
             f'template must be "default", a path or a template\'s text: {source!r:.40}'
         )
-    return parse_template(read_text(Path(source)), str(source))
+    return parse_template(read_text(Path(source), MAX_CHARACTERS), str(source))
 
 
 @dataclass
@@ -138,20 +138,22 @@ class Encoder:
         return Expander(self.template, self.lexicon)
 
     def _cells(self, sequences: Sequences, grow: bool) -> Strings:
-        """The tokens as a table. Only training insists on its own number of columns."""
+        """The tokens as a table. To predict, a row may lack unused columns or add its label."""
         assert self.template
         if isinstance(sequences.content, Strings):
             width = sequences.content.starts.shape[1]
             if width < self.template.n_columns:
-                reason = f"the model reads {self.template.n_columns} columns, and there are {width}"
+                reason = f"the model reads {self.template.n_columns} columns, not {width}"
                 raise InputError(reason, token=0)
             return sequences.content
         read = read_tokens(_tokens(sequences.content), as_rows=True)
         widths, needed = read.offsets[1:] - read.offsets[:-1], self.template.n_columns
-        expected = self.n_columns if grow else max(needed, int(widths[0]))
+        expected = self.n_columns if grow else min(max(needed, int(widths[0])), self.n_columns + 1)
         if (widths != expected).any():
             token = int(np.argmax(widths != expected))
-            raise InputError(f"expected {expected} columns, not {widths[token]}", token=token)
+            raise InputError(
+                f"expected {plural(expected, 'column')}, not {widths[token]}", token=token
+            )
         data, starts, ends = read.strings
         return Strings(data, starts.reshape(-1, expected), ends.reshape(-1, expected))
 
@@ -160,9 +162,12 @@ class Encoder:
         members: dict[str, list[int]] = {}
         for position, name in enumerate(names):
             members.setdefault(name, []).append(position)
-        if grow:
-            for name, positions in members.items():
-                self.vectors.setdefault(name, max(1, arrays[positions[0]].size))
+        for name, (position, *_) in members.items():
+            if grow:
+                self.vectors.setdefault(name, max(1, arrays[position].size))
+            elif name not in self.vectors:
+                reason = f"the model has no embedding {name!r}, only {list(self.vectors)}"
+                raise InputError(reason, token=int(read.vector_tokens[position]))
         matrix = np.zeros((len(read.offsets) - 1, self.n_dimensions), np.float32)
         first = 0
         for name, size in self.vectors.items():

@@ -162,8 +162,18 @@ class Expander:
             names = np.empty(capacity, np.uint8)
             memo = np.full((1 << min(n_tokens.bit_length(), 15), 2), -1, np.int64)
             count = _expand(
-                *(offsets, cells, pieces_of, np.cumsum([0, *sizes]), self._lines, self._macros),
-                *(*pieces.strings, selected, memo, names, name_ends, index),
+                offsets,
+                cells,
+                pieces_of,
+                np.cumsum([0, *sizes]),
+                self._lines,
+                self._macros,
+                *pieces.strings,
+                selected,
+                memo,
+                names,
+                name_ends,
+                index,
             )
             if count >= 0:
                 return Expanded(Strings.packed(names, name_ends[: count + 1]), index)

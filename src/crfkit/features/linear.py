@@ -192,11 +192,25 @@ class Placement:
         cells, slots = np.empty(pair_room, np.uint32), np.empty(pair_room, np.uint32)
         pair_values = np.empty(pair_room, np.float32)
         n_rows, n_pairs = _plan(
-            *(offsets, occurrences.ids, occurrences.values, self._homes, self._pair_cells),
-            *(self._first_pair, self.row_size, row_offsets, rows, row_values),
-            *(cells, slots, pair_values),
+            offsets,
+            occurrences.ids,
+            occurrences.values,
+            self._homes,
+            self._pair_cells,
+            self._first_pair,
+            self.row_size,
+            row_offsets,
+            rows,
+            row_values,
+            cells,
+            slots,
+            pair_values,
         )
         return Plan(
-            *(row_offsets, rows[:n_rows], row_values[:n_rows]),
-            *(cells[:n_pairs], slots[:n_pairs], pair_values[:n_pairs]),
+            row_offsets,
+            rows[:n_rows],
+            row_values[:n_rows],
+            cells[:n_pairs],
+            slots[:n_pairs],
+            pair_values[:n_pairs],
         )

@@ -54,7 +54,7 @@ def _matrices(sequences: Sequences, n_columns: int) -> list[Any]:
             continue
         try:
             if not is_sparse(rows) and is_sparse(rows[0]):
-                rows = _stack_sparse([_checked_sparse(row, 1, n_columns) for row in rows])
+                rows = _stack_sparse([_shaped_sparse(row, 1, n_columns) for row in rows])
             is_dense = not is_sparse(rows)
             matrices.append(
                 stack_rows(rows, n_columns)
@@ -73,12 +73,17 @@ def _stack_sparse(matrices: list[Any]) -> Any:
     return sparse.vstack([m if is_sparse(m) else sparse.csr_array(m) for m in matrices], "csr")
 
 
-def _checked_sparse(matrix: Any, n_rows: int, n_columns: int) -> Any:
+def _shaped_sparse(matrix: Any, n_rows: int, n_columns: int) -> Any:
     if not is_sparse(matrix):
         raise InputError("this sequence mixes sparse rows with other tokens")
     matrix = (matrix.reshape(1, -1) if matrix.ndim == 1 else matrix).tocsr()
     if matrix.shape != (n_rows, n_columns) or matrix.dtype.kind not in "biuf":
         raise InputError(f"expected rows of {n_columns} numbers, not the shape {matrix.shape}")
+    return matrix
+
+
+def _checked_sparse(matrix: Any, n_rows: int, n_columns: int) -> Any:
+    matrix = _shaped_sparse(matrix, n_rows, n_columns)
     if place := _first_out_of_range(matrix.data):
         token = int(np.searchsorted(matrix.indptr, place[0], "right")) - 1
         raise _range_error(matrix.data[place[0]], matrix.indices[place[0]], token)

@@ -1,6 +1,6 @@
 """The sequences that users pass, as one sliceable thing with known lengths."""
 
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Mapping, Set
 from numbers import Real
 from typing import Any, Literal, NamedTuple
 
@@ -53,18 +53,18 @@ def is_sparse(matrix: Any) -> bool:
 
 
 def as_list(name: str, items: Any) -> list[Any]:
-    if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
+    if is_sparse(items) or isinstance(items, str | bytes | Mapping) or not np.iterable(items):
         raise InputError(f"{name} must be a list of sequences, not {items!r:.40}")
     return list(items)
 
 
 def _as_sequence(name: str, index: int, sequence: Any) -> Any:
-    if isinstance(sequence, str | bytes | Mapping | Set) or not isinstance(sequence, Iterable):
+    if is_sparse(sequence) and sequence.ndim == 2:
+        return sequence
+    if isinstance(sequence, str | bytes | Mapping | Set) or not np.iterable(sequence):
         raise InputError(
             f"{name} must be a list of sequences, each a list, but this is {sequence!r:.40}", index
         )
-    if is_sparse(sequence):
-        return sequence
     # Iterating over a data frame would give its column names.
     return np.asarray(sequence) if hasattr(sequence, "__array__") else list(sequence)
 

@@ -28,7 +28,7 @@ class Support(NamedTuple):
 class Census(NamedTuple):
     support: Support
     attribute_counts: Array
-    """How many tokens have each attribute."""
+    """How many tokens have each attribute, with a value other than 0."""
     attribute_squares: Array
     """The sum of each attribute's squared values."""
 
@@ -107,7 +107,9 @@ def take_census(
         offsets = np.empty_like(ends)
         _keep_frequent(ends, grouped, min_count, np.zeros(possible.size, np.int64), offsets)
         support = Support(offsets, grouped[: offsets[-1]].copy())
-    squares = attribute_counts
-    if len(occurrences.values):
-        squares = np.bincount(occurrences.ids, np.square(occurrences.values), n_attributes)
-    return Census(support, attribute_counts, squares)
+    if not len(occurrences.values):
+        return Census(support, attribute_counts, attribute_counts)
+    nonzero = occurrences.values != 0
+    ids, values = occurrences.ids[nonzero].astype(np.intp), occurrences.values[nonzero]
+    counts = np.bincount(ids, minlength=n_attributes)
+    return Census(support, counts, np.bincount(ids, np.square(values), n_attributes))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from crfkit.errors import InputError
 from crfkit.features import transforms
 
+MAX_CHARACTERS = 1 << 20
 MAX_OFFSET = 1000
 
 _MACRO = re.compile(
@@ -83,7 +84,7 @@ class Template:
                 if macro.view.column >= available:
                     raise InputError(
                         f"{self.origin}:{line.number}: there is no column {macro.view.column}: "
-                        f"apart from the label, tokens have columns 0 to {available - 1}"
+                        f"a template numbers the feature columns, here from 0 to {available - 1}"
                     )
 
 

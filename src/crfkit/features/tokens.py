@@ -170,11 +170,14 @@ def _plain_value(name: Any, value: Any, depth: int) -> Any:
         return {_plain_text(key): _plain_value(key, item, depth + 1) for key, item in value.items()}
     if isinstance(value, Set):
         return sorted(map(_plain_text, value))  # A set's own order changes from run to run.
-    if hasattr(value, "__array__") and np.ndim(value) == 0:
-        return _plain_value(name, np.asarray(value).item(), depth + 1)
-    if isinstance(value, list | tuple) or hasattr(value, "__array__"):
-        if depth == 1 and len(value) and not isinstance(next(iter(value)), str | bytes):
-            return np.asarray(value, None if hasattr(value, "__array__") else object)
+    is_array = hasattr(value, "__array__")
+    if is_array and depth == 1:
+        return np.asarray(value)
+    if isinstance(value, list | tuple) or (is_array and np.ndim(value) == 1):
+        if depth and isinstance(next(iter(value), None), Real):
+            if depth > 1:
+                raise InputError(f"the embedding {name!r} must not be nested in another dict")
+            return np.asarray(value, object)
         return [_plain_text(item) for item in value]
     raise InputError(f"the feature {name!r} is {value!r:.40}: use a string, number or array")
 
@@ -200,8 +203,16 @@ def read_tokens(tokens: list[Any], as_rows: bool) -> TokenStrings:
         values, vector_tokens = np.empty(capacity, np.float32), np.empty(capacity, np.int64)
         vectors: list[Any] = []
         count = _walk(
-            *(id(tokens), as_rows, _ADDRESSES, frames, offsets),
-            *(data, ends, values, id(vectors), vector_tokens),
+            id(tokens),
+            as_rows,
+            _ADDRESSES,
+            frames,
+            offsets,
+            data,
+            ends,
+            values,
+            id(vectors),
+            vector_tokens,
         )
         if count >= 0:
             strings = Strings.packed(data, ends[: count + 1])

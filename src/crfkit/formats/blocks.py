@@ -13,10 +13,10 @@ class Reading:
     """Which parts of a file are features and labels. None leaves a choice to the format."""
 
     format: str | None = None
-    label: str | None = None
+    label: str | int | None = None
     """A column's number or name, or a JSON key."""
-    columns: str | None = None
-    """The feature columns, separated by commas."""
+    columns: tuple[str | int, ...] | None = None
+    """The feature columns."""
     width: int | None = None
     """How many columns the file has."""
 

@@ -8,32 +8,46 @@ import numpy as np
 
 from crfkit._native.jit import Array
 from crfkit._native.strings import Strings
-from crfkit.errors import InputError
+from crfkit.errors import InputError, plural
 from crfkit.formats.blocks import Reading, Selection
-from crfkit.formats.fields import Lines
+from crfkit.formats.fields import Layout, Lines, split_lines
 from crfkit.formats.tables import TableBlock, format_marginals
 
 MAX_COLUMNS = 1000
 
 _DOCSTART = "-DOCSTART-"
-_LINE = re.compile(r"[^\n]+")
-_FIELD = re.compile(r"[^ \t\v\f]+")
+_SAMPLE_LINES = 500
+_TOKEN_LINE = re.compile(rf"^(?!{_DOCSTART})[^\S\n]*\S.*\n", re.MULTILINE | re.ASCII)
 
 
-def count_columns(text: str, name: str) -> int | None:
-    """How many columns the first lines agree on, so that an error blames the odd one out."""
-    lines = (match[0] for match in _LINE.finditer(text))
-    tokens = (line for line in lines if _FIELD.search(line) and not line.startswith(_DOCSTART))
-    sample = list(itertools.islice(tokens, 500))
+def find_layout(text: str, name: str, only_tabs: bool, widest: int | None) -> Layout | None:
+    """The layout that the first lines agree on, so that an error blames the odd one out.
+
+    `widest` is the most columns that a model expects, which helps when there are few lines.
+    """
+    matches = itertools.islice(_TOKEN_LINE.finditer(text), _SAMPLE_LINES)
+    sample = "".join(match[0] for match in matches)
     if not sample:
         return None
-    width, votes = Counter(len(_FIELD.findall(line[:100_000])) for line in sample).most_common(1)[0]
-    tabbed = [sum(map(bool, line.rstrip(" \t").split("\t"))) for line in sample]
-    if votes < 0.9 * len(sample) and min(tabbed) > 1:  # Tabs separate, and tokens hold spaces.
-        width = Counter(tabbed).most_common(1)[0][0]
-    if width > MAX_COLUMNS:
+
+    def vote(on_tabs: bool) -> tuple[int, float]:
+        counts = split_lines(sample, Layout(1, on_tabs)).counts.tolist()
+        width, votes = Counter(counts).most_common(1)[0]
+        return width, votes / len(counts)
+
+    (spaced, space_share), (tabbed, tab_share) = vote(False), vote(True)
+    spaces_agree, tabs_agree = space_share >= 0.9, tab_share > 2 / 3
+    # Both can agree, as in "word TAG<tab>label". Then spaces separate too, unless that is too wide.
+    spaces_fit = spaces_agree and tabbed < spaced <= (widest or spaced)
+    tabs_fit = tabbed > 1 and (tabs_agree or not spaces_agree)
+    layout = (
+        Layout(tabbed, True)
+        if only_tabs or (tabs_fit and not spaces_fit)
+        else Layout(spaced, False)
+    )
+    if layout.width > MAX_COLUMNS:
         raise InputError(f"{name}: its lines have over {MAX_COLUMNS:,} columns, which is the limit")
-    return width
+    return layout
 
 
 class ColumnBlock(TableBlock):
@@ -48,68 +62,91 @@ class ColumnBlock(TableBlock):
         is_break[self._docstarts] = True
         return ~is_break, is_break
 
-    def _index(self, column: str) -> int:
-        if (
-            not re.fullmatch(r"\s*-?\d{1,9}\s*", column)
-            or not -self.width <= int(column) < self.width
-        ):
+    def _index(self, column: str | int) -> int:
+        is_number = re.fullmatch(r"\s*-?\d{1,9}\s*", str(column))
+        if not is_number or not -self.width <= int(column) < self.width:
             raise InputError(
                 f"{self.name}: there is no column {column!r}: "
                 f"this file's are numbered from 0 to {self.width - 1}"
             )
         return int(column) % self.width
 
-    def _as_trained(self, trained: Reading, with_labels: bool) -> tuple[int, list[int]]:
-        """The label's column and the features', in a file that may lack the former."""
-        label, *columns = map(int, f"{trained.label},{trained.columns}".split(","))
-        if with_labels and self.width != trained.width:
-            raise InputError(
-                f"{self.place(0, 0)}: expected {trained.width} columns, counting the label, "
-                f"not {self.width}: if that is right, name the label with --label-column"
+    def _wrong_width(self, expected: str) -> InputError:
+        return InputError(f"{self.place(0, 0)}: found {plural(self.width, 'column')}: {expected}")
+
+    def _label_column(self, asked: Reading, trained: Reading | None, needed: bool) -> int | None:
+        if asked.label is not None:
+            return self._index(asked.label)
+        if trained is None:
+            return self.width - 1
+        if self.width == trained.width:
+            return self._index(trained.label or 0)
+        if needed:
+            raise self._wrong_width(
+                f"training had {trained.width}, with the label; --label-column names another"
             )
-        if self.width < (trained.width or 0):
-            return -1, [column - (column > label) for column in columns]
-        return label, columns
+        return None
+
+    def _feature_columns(
+        self, asked: Reading, trained: Reading | None, label: int | None
+    ) -> list[int]:
+        if asked.columns:
+            return [self._index(column) for column in asked.columns]
+        others = [column for column in range(self.width) if column != label]
+        if trained is None:
+            if not others:
+                raise self._wrong_width(
+                    "expected a token and its label, with a tab or spaces between"
+                )
+            return others
+        if label is None and self.width > (trained.width or 0):
+            raise self._wrong_width(
+                f"expected one token a line, with at most {trained.width}; --columns chooses others"
+            )
+        # Count past the label, wherever it is now. The template checks that it gets enough.
+        ranks = [int(c) - (int(c) > int(trained.label or 0)) for c in trained.columns or ()]
+        present = list(itertools.takewhile(lambda rank: rank < len(others), ranks))
+        if not present:
+            raise self._wrong_width(f"the model reads column {ranks[0]}, counting from 0")
+        return [others[rank] for rank in present]
 
     def select(self, asked: Reading, trained: Reading | None, with_labels: bool) -> Selection:
         if not len(self.token_lines):  # Then nothing says how many columns there are.
             return Selection(self.cells([]), None, asked)
-        label = self._index(asked.label or "-1") if asked.label or with_labels else -1
-        if asked.columns:
-            columns = [self._index(column) for column in asked.columns.split(",")]
-        elif trained and (
-            not asked.label or (str(label), self.width) == (trained.label, trained.width)
-        ):
-            label, columns = self._as_trained(trained, with_labels)
-        else:
-            columns = [column for column in range(self.width) if column != label]
-        if label in columns:
+        label = self._label_column(asked, trained, with_labels)
+        columns = self._feature_columns(asked, trained, label)
+        if with_labels and label in columns:
             raise InputError(f"{self.name}: column {label} is the label, so it cannot be a feature")
-        columns = list(itertools.takewhile(range(self.width).__contains__, columns))
-        if not columns:
-            raise InputError(
-                f"{self.place(0, 0)}: expected a token and its label, separated by a tab or spaces"
-            )
-        labels = self.cells([label]) if with_labels else None
-        reading = Reading(self.format, str(label), ",".join(map(str, columns)), self.width)
+        labels = self.cells([label]) if with_labels and label is not None else None
+        reading = Reading(self.format, label, tuple(columns), self.width)
         return Selection(self.cells(columns), labels, reading)
 
     def _edits(
         self, reading: Reading, labels: list[str], ids: Array, marginals: Array | None
     ) -> tuple[Strings, Strings]:
-        data, lines = self.lines.fields.data, self.token_lines
         if marginals is not None:
-            rows = zip(ids.tolist(), format_marginals(labels, marginals, "/", "\t"), strict=True)
+            rows = zip(ids.tolist(), format_marginals(labels, marginals, "\t"), strict=True)
             labels, ids = [f"{labels[label]}\t{row}" for label, row in rows], np.arange(len(ids))
-        ends = self.lines.fields.ends[:, -1][lines]
-        if len(self._docstarts):  # They get the label O, so that all lines keep equal columns.
-            at = np.searchsorted(lines, self._docstarts)
-            lengths = [len(self.lines.text(line).rstrip().encode()) for line in self._docstarts]
-            ends = np.insert(ends, at, self.lines.offsets[self._docstarts] + lengths)
-            lines, ids = np.insert(lines, at, self._docstarts), np.insert(ids, at, len(labels))
-        inserts = ["\t" + label for label in [*labels, "O"]]
+        lines, ends, ids = self._with_docstarts(ids, outside=len(labels))
+        labels = [*labels, "O"]
+        inserts = ["\t" + label for label in labels]
         if self.width > 1 and marginals is None and not any(" " in label for label in labels):
-            ids = np.where(self.lines.has_tab[lines], ids, ids + len(inserts))
-            inserts += [" " + label for label in [*labels, "O"]]
-        cuts = Strings(data, ends, self.lines.offsets[lines + 1] - 1)
-        return cuts, Strings.from_list(inserts).take(ids)
+            # A line that has only spaces between its columns gets a space.
+            ids = np.where(self.lines.has_tab[lines], ids, ids + len(labels))
+            inserts += [" " + label for label in labels]
+        trailing_space = Strings(self.lines.fields.data, ends, self.lines.offsets[lines + 1] - 1)
+        return trailing_space, Strings.from_list(inserts).take(ids)
+
+    def _with_docstarts(self, ids: Array, outside: int) -> tuple[Array, Array, Array]:
+        """The lines to label, where their text ends, and their labels.
+
+        -DOCSTART- gets one too, so that all lines keep equal numbers of columns.
+        """
+        lines, marks = self.token_lines, self._docstarts
+        ends = self.lines.fields.ends[:, -1][lines]
+        if not len(marks):
+            return lines, ends, ids
+        at = np.searchsorted(lines, marks)
+        lengths = [len(self.lines.text(line).rstrip().encode()) for line in marks]
+        ends = np.insert(ends, at, self.lines.offsets[marks] + lengths)
+        return np.insert(lines, at, marks), ends, np.insert(ids, at, outside)

@@ -11,11 +11,12 @@ from typing import cast
 from crfkit.errors import InputError
 from crfkit.formats import conllu
 from crfkit.formats.blocks import Block
-from crfkit.formats.columns import ColumnBlock, count_columns
+from crfkit.formats.columns import ColumnBlock, find_layout
+from crfkit.formats.fields import Layout
 from crfkit.formats.jsonl import JsonBlock
 from crfkit.formats.text import stream_text
 
-FORMATS = ("columns", "conllu", "jsonl")
+FORMATS = ("columns", "tsv", "conllu", "jsonl")
 MAX_SEQUENCE_CHARACTERS = 1 << 26
 STANDARD_INPUT = Path("-")
 
@@ -30,15 +31,16 @@ _THROUGH_LAST_BLANK_LINE = re.compile(r".*\n[ \t]*\n", re.DOTALL)
 
 
 class _Parser:
-    """Remembers a file's format, width and line number from one block to the next."""
+    """Remembers a file's format, layout and line number from one block to the next."""
 
-    def __init__(self, path: Path, format: str | None) -> None:
+    def __init__(self, path: Path, format: str | None, widest: int | None) -> None:
         if format not in (None, *FORMATS):
             raise InputError(f"the format must be one of {', '.join(FORMATS)}, not {format!r}")
         self.name = "standard input" if path == STANDARD_INPUT else str(path)
         self.format = format or _SUFFIXES.get(Path(path.name.lower().removesuffix(".gz")).suffix)
         self.line = 1
-        self._width: int | None = None
+        self._widest = widest
+        self._layout: Layout | None = None
 
     def end_of_sequences(self, text: str, checked: int) -> int:
         """The length of the whole sequences in `text`, none of which ends before `checked`."""
@@ -58,9 +60,12 @@ class _Parser:
         if self.format == "jsonl":
             return JsonBlock(text, self.name, first_line)
         if self.format == "conllu":
-            return conllu.ConlluBlock(text, self.name, first_line, len(conllu.COLUMNS))
-        self._width = self._width or count_columns(text, self.name)
-        return ColumnBlock(text, self.name, first_line, self._width or 1)
+            return conllu.ConlluBlock(
+                text, self.name, first_line, Layout(len(conllu.COLUMNS), True)
+            )
+        only_tabs = self.format == "tsv"
+        self._layout = self._layout or find_layout(text, self.name, only_tabs, self._widest)
+        return ColumnBlock(text, self.name, first_line, self._layout or Layout(1, only_tabs))
 
 
 def _texts(path: Path, parser: _Parser, encoding: str) -> Iterator[str]:
@@ -83,16 +88,18 @@ def _texts(path: Path, parser: _Parser, encoding: str) -> Iterator[str]:
 
 
 def stream_corpus(
-    path: Path, format: str | None = None, encoding: str = "utf-8"
+    path: Path, format: str | None = None, encoding: str = "utf-8", widest: int | None = None
 ) -> Iterator[Block]:
-    """Blocks of whole sequences, each as soon as it has arrived."""
-    parser = _Parser(path, format)
+    """Blocks of whole sequences, each as soon as it has arrived. See `find_layout` for `widest`."""
+    parser = _Parser(path, format, widest)
     return map(parser.parse, _texts(path, parser, encoding))
 
 
-def read_corpus(path: Path, format: str | None = None, encoding: str = "utf-8") -> Block:
+def read_corpus(
+    path: Path, format: str | None = None, encoding: str = "utf-8", widest: int | None = None
+) -> Block:
     """A whole file, which must have tokens."""
-    parser = _Parser(path, format)
+    parser = _Parser(path, format, widest)
     block = parser.parse("".join(_texts(path, parser, encoding)))
     if not block.offsets[-1]:
         raise InputError(f"{parser.name}: the file has no tokens")

@@ -11,6 +11,13 @@ from crfkit._native.vectors import at
 _TAB, _NEWLINE, _SPACE = ord("\t"), ord("\n"), ord(" ")
 
 
+class Layout(NamedTuple):
+    width: int
+    """How many fields a token's line should have."""
+    on_tabs: bool
+    """Whether tabs separate fields, which may then hold spaces."""
+
+
 class Lines(NamedTuple):
     offsets: Array
     """Line i, with its line end, is `fields.data[offsets[i]:offsets[i + 1]]`."""
@@ -32,7 +39,7 @@ def _is_space(byte: int) -> bool:
 @step
 def _split_on_tabs(data: Array, start: int, end: int, starts: Array, ends: Array) -> int:
     """Fields may hold spaces, or be spaces. Those at the edges of other text are dropped."""
-    while _is_space(data[end - 1]):
+    while end > start and _is_space(data[end - 1]):
         end -= 1
     count = 0
     while start < end:
@@ -56,9 +63,15 @@ def _split_on_tabs(data: Array, start: int, end: int, starts: Array, ends: Array
 
 @kernel
 def _split(
-    data: Array, offsets: Array, counts: Array, has_tab: Array, starts: Array, ends: Array
+    data: Array,
+    on_tabs: bool,
+    offsets: Array,
+    counts: Array,
+    has_tab: Array,
+    starts: Array,
+    ends: Array,
 ) -> None:
-    """Split each line on white space or, if that gives the wrong number of fields, on its tabs."""
+    """Split each line on white space or, if `on_tabs` and it has any, on its tabs alone."""
     width = starts.shape[1]
     position = offsets[0] = 0
     for line in range(len(counts)):
@@ -75,20 +88,21 @@ def _split(
             if count < width:
                 starts[line, count], ends[line, count] = first, position
             count += 1
-        if tabbed and count != width and count > 0:
+        if on_tabs and (tabbed or width == 1) and count > 0:
             count = _split_on_tabs(data, offsets[line], position, starts[line], ends[line])
         position += 1
         offsets[line + 1], counts[line], has_tab[line] = position, count, tabbed
 
 
-def split_lines(text: str, width: int) -> Lines:
-    """`text` ends with a line end, and most of its lines should have `width` fields."""
+def split_lines(text: str, layout: Layout) -> Lines:
+    """`text` ends with a line end."""
+    width, on_tabs = layout
     data = with_slack(text.encode(errors="replace"))
     n_lines = int(np.count_nonzero(data == _NEWLINE))
     starts, ends = np.empty((2, n_lines, width), np.int64)
     offsets, counts = np.empty(n_lines + 1, np.int64), np.empty(n_lines, np.int64)
     has_tab = np.empty(n_lines, bool)
-    _split(data, offsets, counts, has_tab, starts, ends)
+    _split(data, on_tabs, offsets, counts, has_tab, starts, ends)
     return Lines(offsets, counts, has_tab, Strings(data, starts, ends))
 
 

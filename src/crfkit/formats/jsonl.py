@@ -41,13 +41,7 @@ class JsonBlock(Block):
         if asked.columns:
             raise InputError(f"{self.name}: JSON Lines has no columns to choose")
         key = asked.label or (trained and trained.label) or "labels"
-        labels = self._lists(key) if with_labels else None
-        for sequence, (length, row) in enumerate(
-            zip(np.diff(self.offsets), labels or [], strict=False)
-        ):
-            if len(row) != length:
-                place = self.place(sequence, None)
-                raise InputError(f"{place}: there are {length} tokens but {len(row)} labels")
+        labels = self._lists(str(key)) if with_labels else None
         return Selection(self._lists("tokens"), labels, Reading(self.format, key))
 
     def render(self, reading: Reading, predictions: Predictions) -> bytes:

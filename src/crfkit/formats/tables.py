@@ -6,21 +6,23 @@ import numpy as np
 
 from crfkit._native.jit import Array
 from crfkit._native.strings import Strings
-from crfkit.errors import InputError
+from crfkit.errors import InputError, plural
 from crfkit.formats.blocks import Block, Predictions, Reading
-from crfkit.formats.fields import Lines, splice, split_lines
+from crfkit.formats.fields import Layout, Lines, splice, split_lines
 
 
 class TableBlock(Block):
-    def __init__(self, text: str, name: str, first_line: int, width: int) -> None:
+    def __init__(self, text: str, name: str, first_line: int, layout: Layout) -> None:
+        width = layout.width
         self.name, self.width, self._first_line = name, width, first_line
-        self.lines = lines = split_lines(text, width)
+        self.lines = lines = split_lines(text, layout)
         is_token, is_break = self._classify(lines)
         for line in np.flatnonzero(is_token & (lines.counts != width)).tolist():
             if not lines.text(line).isspace():  # Such as a lone no-break space.
+                hint = "" if layout.on_tabs else " (if tokens hold spaces, use --format tsv)"
                 raise InputError(
-                    f"{name}:{first_line + line}: expected {width} columns, not "
-                    f"{lines.counts[line]}, in {lines.text(line).strip()!r:.60}"
+                    f"{name}:{first_line + line}: expected {plural(width, 'column')}, not "
+                    f"{lines.counts[line]}, in {lines.text(line).strip()!r:.60}{hint}"
                 )
             is_token[line], is_break[line] = False, True
         self.token_lines = np.flatnonzero(is_token)
@@ -79,6 +81,6 @@ class TableBlock(Block):
         return b"".join([*pieces, best[copied:]])
 
 
-def format_marginals(labels: list[str], marginals: Array, between: str, joiner: str) -> list[str]:
-    pattern = joiner.join(label.replace("%", "%%") + between + "%.6f" for label in labels)
+def format_marginals(labels: list[str], marginals: Array, joiner: str) -> list[str]:
+    pattern = joiner.join(label.replace("%", "%%") + "/%.6f" for label in labels)
     return [pattern % tuple(row) for row in marginals.tolist()]

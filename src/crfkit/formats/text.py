@@ -15,7 +15,6 @@ from typing import BinaryIO
 
 from crfkit.errors import InputError
 
-MAX_TEMPLATE_CHARACTERS = 1 << 20
 _READ_BYTES = 1 << 21
 _GZIP_MAGIC = b"\x1f\x8b"
 
@@ -58,18 +57,18 @@ def stream_text(stream: io.BufferedReader, name: str, encoding: str) -> Iterator
 def _wrong_encoding(name: str, line: int, encoding: str) -> InputError:
     return InputError(
         f"{name}:{line}: this is not {encoding} text: "
-        "save it as UTF-8, or give a corpus its --encoding"
+        "save it as UTF-8 or, if it is a corpus, name its --encoding"
     )
 
 
-def read_text(path: Path, encoding: str = "utf-8") -> str:
-    """A small file's whole text."""
+def read_text(path: Path, limit: int) -> str:
+    """A small UTF-8 file's whole text, of at most `limit` characters."""
     text = ""
     with path.open("rb") as stream:
-        for piece in stream_text(stream, str(path), encoding):
+        for piece in stream_text(stream, str(path), "utf-8"):
             text += piece
-            if len(text) > MAX_TEMPLATE_CHARACTERS:
-                raise InputError(f"{path}: over {MAX_TEMPLATE_CHARACTERS:,} characters is too long")
+            if len(text) > limit:
+                raise InputError(f"{path}: over {limit:,} characters is too long")
     return text
 
 
@@ -96,5 +95,6 @@ def atomic_output(path: Path) -> Iterator[BinaryIO]:
             error.filename = str(path)
         raise
     finally:
-        temporary.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            temporary.unlink()
         unfinished_outputs.discard(temporary)

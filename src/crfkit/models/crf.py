@@ -39,7 +39,8 @@ class CRF(BaseEstimator):  # type: ignore[misc]
     min_count
         Leave out features that occur fewer times than this.
     max_iterations, tolerance
-        Stop after so many iterations, or within this relative distance of the optimum.
+        Stop after so many iterations, or once the objective is estimated to be within this
+        relative distance of its minimum.
     patience
         With a development set, stop after so many iterations that do not raise its F1.
     n_jobs
@@ -95,7 +96,8 @@ class CRF(BaseEstimator):  # type: ignore[misc]
             raise InputError("X_dev and y_dev must be given together")
         settings = Settings(**{name: getattr(self, name) for name in Settings.__dataclass_fields__})
         result = train(settings, X, y, sample_weight, None if X_dev is None else (X_dev, y_dev))
-        self.tagger_, self.n_weights_, self.objectives_, self.dev_scores_ = result[:4]
+        self.tagger_, self.n_weights_ = result.tagger, result.n_weights
+        self.objectives_, self.dev_scores_ = result.objectives, result.dev_scores
         self.classes_, self.scheme_ = self.tagger_.classes_, self.tagger_.scheme
         self.n_iter_, self.best_iteration_ = len(self.objectives_) - 1, result.best_iteration
         self.objective_ = self.objectives_[self.best_iteration_]

@@ -2,9 +2,13 @@
 
 import contextlib
 import dataclasses
+import logging
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
+from crfkit._native.strings import Strings
 from crfkit.errors import InputError
 from crfkit.features.sequences import Sequences
 from crfkit.formats.blocks import Block, Reading, Selection
@@ -13,6 +17,8 @@ from crfkit.models.metrics import Evaluation
 from crfkit.models.settings import Settings
 from crfkit.models.tagger import Tagger
 from crfkit.models.training import DevSetError, Training, train
+
+_log = logging.getLogger("crfkit")
 
 
 @contextlib.contextmanager
@@ -26,30 +32,36 @@ def _placing_errors(block: Block, dev: Block | None = None) -> Iterator[None]:
         raise InputError(f"{source.place(error.sequence, error.token)}: {error.reason}") from None
 
 
-def _as_trained(reading: Reading, n_columns: int, block: Block) -> Reading:
-    """How to read this block for a model, which may have come from another format or Python."""
-    if reading.format == block.format:
-        return reading
-    if block.format == "columns":
+def _reading_for(format: str, trained: Reading, n_columns: int) -> Reading:
+    """How a model reads this format, though it may have come from another one, or from Python."""
+    if trained.format == format:
+        return trained
+    if format == "columns":
         n_columns = max(n_columns, 1)
-        return Reading(
-            "columns", str(n_columns), ",".join(map(str, range(n_columns))), n_columns + 1
-        )
+        return Reading(format, n_columns, tuple(range(n_columns)), n_columns + 1)
     return Reading()
 
 
-def _gold(block: Block, selection: Selection) -> Labelled:
-    assert selection.labels is not None
-    try:
-        return as_labelled("labels", Sequences(block.offsets, selection.labels))
-    except InputError as error:
-        place = block.name if error.sequence is None else block.place(error.sequence, error.token)
-        raise InputError(f"{place}: {error.reason}") from None
+def widest(tagger: Tagger) -> int | None:
+    """How many columns a column file for this model has, with the label."""
+    return _reading_for("columns", tagger.reading, tagger.encoder.n_columns).width
 
 
-def _spelled_like(gold: Labelled, names: list[Any]) -> Labelled:
-    """JSON's label 1 and a column's "1" are the same label."""
-    spellings = {str(name): name for name in names}
+def _gold(block: Block, selection: Selection, known: list[Any] | None = None) -> Labelled:
+    """The block's labels, spelled as the `known` ones are: JSON's 1 is a column's "1"."""
+    labels = selection.labels
+    with _placing_errors(block):
+        gold = as_labelled(
+            "labels", Sequences(block.offsets, labels) if isinstance(labels, Strings) else labels
+        )
+        gold.check_lengths(block.offsets)
+    if known is None:
+        return gold
+    spellings = {str(name): name for name in known}
+    is_new = np.array([str(name) not in spellings for name in gold.names])[gold.ids]
+    if is_new.mean() > 0.5:
+        example = gold.names[gold.ids[is_new.argmax()]]
+        _log.warning(f"{block.name}: most labels, such as {example!r}, are not the model's.")
     return gold._replace(names=[spellings.get(str(name), name) for name in gold.names])
 
 
@@ -61,8 +73,9 @@ def train_on(settings: Settings, asked: Reading, block: Block, dev: Block | None
         settings = dataclasses.replace(settings, template="default")
     dev_examples = None
     if dev:
-        chosen = dev.select(Reading(), _as_trained(selection.reading, n_columns, dev), True)
-        dev_gold = _spelled_like(_gold(dev, chosen), gold.names)
+        trained = _reading_for(dev.format, selection.reading, n_columns)
+        chosen = dev.select(asked if dev.format == block.format else Reading(), trained, True)
+        dev_gold = _gold(dev, chosen, gold.names)
         dev_examples = Sequences(dev.offsets, chosen.tokens), dev_gold
     with _placing_errors(block, dev):
         training = train(settings, sequences, gold, dev=dev_examples)
@@ -71,13 +84,13 @@ def train_on(settings: Settings, asked: Reading, block: Block, dev: Block | None
 
 
 def _select(tagger: Tagger, asked: Reading, block: Block, with_labels: bool) -> Selection:
-    trained = _as_trained(tagger.reading, tagger.encoder.n_columns, block)
+    trained = _reading_for(block.format, tagger.reading, tagger.encoder.n_columns)
     return block.select(asked, trained, with_labels)
 
 
 def evaluate_on(tagger: Tagger, asked: Reading, block: Block) -> Evaluation:
     selection = _select(tagger, asked, block, with_labels=True)
-    gold = _spelled_like(_gold(block, selection), tagger.labels)
+    gold = _gold(block, selection, tagger.labels)
     with _placing_errors(block):
         return tagger.evaluate(Sequences(block.offsets, selection.tokens), gold)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from crfkit._native.jit import Array
 from crfkit._native.strings import Strings, StringTable
-from crfkit.errors import InputError
+from crfkit.errors import InputError, plural
 from crfkit.features.sequences import as_sequences
 from crfkit.models.schemes import Label
 
@@ -32,11 +32,14 @@ class Labelled(NamedTuple):
         """Insist on one label for each of these tokens."""
         if len(offsets) != len(self.offsets):
             raise InputError(
-                f"there are {len(offsets) - 1} sequences but {len(self.offsets) - 1} of labels"
+                f"{plural(len(offsets) - 1, 'sequence')} of tokens "
+                f"but {len(self.offsets) - 1} of labels"
             )
         n_tokens, n_labels = np.diff(offsets), np.diff(self.offsets)
         for s in np.flatnonzero(n_tokens != n_labels)[:1].tolist():
-            raise InputError(f"there are {n_tokens[s]} tokens but {n_labels[s]} labels", s)
+            raise InputError(
+                f"{plural(n_tokens[s], 'token')} but {plural(n_labels[s], 'label')}", s
+            )
 
 
 def _plain_label(label: Any) -> Label | None:
@@ -76,10 +79,9 @@ def as_labelled(name: str, y: Any) -> Labelled:
 
 def _checked(labelled: Labelled) -> Labelled:
     if len(labelled.names) > MAX_LABELS:
-        raise InputError(
-            f"there are {len(labelled.names):,} different labels, and the limit is {MAX_LABELS:,}: "
-            "are these really the labels?"
-        )
+        reason = f"this goes past the limit of {MAX_LABELS:,} labels: is it the right column?"
+        token = int(np.argmax(labelled.ids == MAX_LABELS))
+        raise InputError(reason, token=token).within(labelled.offsets)
     return labelled
 
 

@@ -21,21 +21,17 @@ class Parameters(NamedTuple):
     scale: Array
 
 
-def _step_scale(counts: Array, squares: Array) -> Array:
-    """Smaller steps for frequent features, and in proportion for those with values above 1.
+def _step_scale(counts: Array, squares: Array, c2: float) -> Array:
+    """Smaller steps for frequent features, and steps in inverse proportion to a feature's values.
 
     Undoing frequency in full is slower: features are so correlated that it mostly stretches
-    directions along which only the penalty changes.
+    directions along which only the penalty changes. The penalty's own curvature, here counted in
+    occurrences, does not depend on the values, and it caps the step for tiny ones.
     """
-    frequency = (np.minimum(counts, squares).astype(np.float32) + 20) ** -0.15
-    mean_square = (squares / np.maximum(counts, 1)).astype(np.float32)
-    scale: Array = frequency / np.sqrt(np.maximum(mean_square, 1))
-    return scale
-
-
-def _census_scale(census: Census) -> Array:
-    scale = _step_scale(census.attribute_counts, census.attribute_squares)
-    return np.repeat(scale, census.support.sizes)
+    penalty = 20 * c2 + 1e-30
+    variance = (counts + 20.0) ** -0.3 * (counts + penalty) / (squares + penalty)
+    cap = 20**-0.3 / min(max(c2, 1e-20), 1)
+    return np.sqrt(np.minimum(variance, cap), dtype=np.float32)
 
 
 def choose_parameters(
@@ -56,7 +52,7 @@ def choose_parameters(
     options = n_attributes, int(settings.min_count), settings.all_possible_states
     states = take_census(features.states, outputs, *options, np.ones(n_labels, bool))
     edges = take_census(features.edges, steps, *options, legal.steps) if features.edges else None
-    edge_support, edge_counts = edges[:2] if edges else (None, None)
+    edge_support, edge_counts = (edges.support, edges.attribute_counts) if edges else (None, None)
     counts = states.attribute_counts, edge_counts
     scorer = Scorer(n_labels, n_dimensions, states.support, edge_support, counts)
 
@@ -68,16 +64,24 @@ def choose_parameters(
     squares = np.einsum("ij,ij->j", features.vectors, features.vectors, dtype=np.float64)
     nonzero = np.count_nonzero(features.vectors, axis=0)
 
+    def scale_of(counts: Array, squares: Array | None = None) -> Array:
+        return _step_scale(counts, counts if squares is None else squares, float(settings.c2))
+
+    def census_scale(census: Census) -> Array:
+        scale = scale_of(census.attribute_counts, census.attribute_squares)
+        return np.repeat(scale, census.support.sizes)
+
     cells = scorer.dense_slots()
     groups = [
-        (cells.start[:n_labels][legal.start & settings.start_end], _step_scale(*[n_sequences] * 2)),
-        (cells.end[:n_labels][legal.end & settings.start_end], _step_scale(*[n_sequences] * 2)),
-        (cells.transitions[:, :n_labels][is_free], _step_scale(leaving, leaving)[is_free]),
-        (cells.vectors[:, :n_labels].ravel(), np.repeat(_step_scale(nonzero, squares), n_labels)),
-        (scorer.states.slots, _census_scale(states)),
+        (cells.transitions[:, :n_labels][is_free], scale_of(leaving)[is_free]),
+        (cells.vectors[:, :n_labels].ravel(), np.repeat(scale_of(nonzero, squares), n_labels)),
+        (scorer.states.slots, census_scale(states)),
     ]
+    if settings.start_end:
+        groups.append((cells.start[:n_labels][legal.start], scale_of(n_sequences)))
+        groups.append((cells.end[:n_labels][legal.end], scale_of(n_sequences)))
     if edges and scorer.edges:
-        groups.append((scorer.edges.slots, _census_scale(edges)))
+        groups.append((scorer.edges.slots, census_scale(edges)))
     slots = np.concatenate([slots for slots, _ in groups])
     scale = np.concatenate([np.broadcast_to(scale, slots.shape) for slots, scale in groups])
     return Parameters(scorer, states.support, edge_support, slots, scale)

@@ -1,5 +1,7 @@
 """Labels that mark spans: which scheme they follow, and which label sequences it allows."""
 
+import itertools
+import logging
 import re
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
@@ -15,6 +17,9 @@ Label: TypeAlias = str | int
 SCHEMES = {"BIO": "BIIB", "IOB1": "IIII", "BIOES": "BIES", "BILOU": "BILU", "BMES": "BMES"}
 _SYNONYMS = {"IOB2": "BIO", "IOBES": "BIOES", "BIOUL": "BILOU"}
 _SPAN_LABEL = re.compile(r"([BIMELSU])([-_].+)?", re.DOTALL)
+
+
+_log = logging.getLogger("crfkit")
 
 
 class Legal(NamedTuple):
@@ -43,9 +48,9 @@ class SpanLabels:
     def mark_spans(self) -> bool:
         """Whether these look like span labels, not like classes that happen to be such letters."""
         used = set(self.prefixes.tolist())
-        if any(self.types):
-            return bool(used & set("BI")) or not self.foreign.any()
-        return "B" in used and bool(used & set("IEL")) and not self.foreign.any()
+        if self.foreign.any():  # Beside other labels, it takes a pair such as B-X and I-X.
+            return any(self.types[i] for i in np.flatnonzero(self.continues.any(1) & self.has("B")))
+        return any(self.types) or ("B" in used and bool(used & set("IEL")))
 
     def has(self, prefixes: str) -> Array:
         return np.isin(self.prefixes, list(prefixes))
@@ -86,25 +91,26 @@ def _prefixes_of(scheme: str) -> set[str]:
 
 
 def infer_scheme(spans: SpanLabels, ids: Array, offsets: Array) -> str | None:
-    """The scheme that these labelled sequences follow, if any."""
-    used = set(spans.prefixes.tolist())
-    scheme = next((name for name in SCHEMES if used <= _prefixes_of(name)), None)
-    if scheme is None or not spans.mark_spans:
+    """The scheme that the fewest labels break, unless they are too many to be mistakes."""
+    if not spans.mark_spans:
         return None
-    first, _ = spans.span_edges(ids, offsets)
-    if scheme == "BIO" and 2 * (first & spans.has("I")[ids]).sum() > first.sum():
-        scheme = "IOB1"
-    # The less the labels look like a scheme, the fewer exceptions show that they are not one.
-    if spans.foreign.any():
-        strays_per_span = 0.0
-    elif not any(spans.types):
-        strays_per_span = 0.05
-    elif scheme in ("BIO", "IOB1"):
+    first, last = spans.span_edges(ids, offsets)
+    n_spans = int(first.sum())
+    plain = "IOB1" if 2 * (first & spans.has("I")[ids]).sum() > n_spans else "BIO"
+    is_unmistakable = any(spans.types) and not spans.foreign.any()
+    if set(spans.prefixes) <= set("BIO") and is_unmistakable and "O" in spans.labels:
+        return plain
+
+    def count_strays(scheme: str) -> int:
+        return int((spans.well_formed_prefixes(scheme, ids, offsets) != spans.prefixes[ids]).sum())
+
+    scheme = min((plain, "BIOES", "BILOU", "BMES"), key=count_strays)
+    has_long_span = (first & ~last).any()
+    strays_per_span = 0 if not has_long_span else 0.5 if is_unmistakable else 0.05
+    if count_strays(scheme) <= strays_per_span * n_spans:
         return scheme
-    else:
-        strays_per_span = 0.5
-    n_strays = (spans.well_formed_prefixes(scheme, ids, offsets) != spans.prefixes[ids]).sum()
-    return scheme if n_strays <= strays_per_span * first.sum() else None
+    _log.warning("The labels look like spans but follow no scheme, so none is enforced.")
+    return None
 
 
 def choose_scheme(name: str | None, spans: SpanLabels, ids: Array, offsets: Array) -> str | None:
@@ -124,14 +130,18 @@ def choose_scheme(name: str | None, spans: SpanLabels, ids: Array, offsets: Arra
     return scheme
 
 
-def repair(
-    scheme: str, spans: SpanLabels, ids: Array, offsets: Array
-) -> tuple[list[Label], Array, int]:
-    """Rewrite ill-formed spans. Return the labels, the new ids, and how many tokens changed."""
+def repair(scheme: str, spans: SpanLabels, ids: Array, offsets: Array) -> tuple[list[Label], Array]:
+    """Rewrite ill-formed spans. Return the scheme's labels, and the new ids."""
     prefixes = spans.well_formed_prefixes(scheme, ids, offsets)
     strays = np.flatnonzero(prefixes != spans.prefixes[ids])
-    number = {label: index for index, label in enumerate(spans.labels)}
-    repaired = ids.copy()
+    if len(strays):
+        _log.warning(
+            f"Stray labels that break the {scheme} scheme: {len(strays):,}. They are read as "
+            'conlleval reads them; the scheme "none" would keep them as they are.'
+        )
+    belongs = spans.has("".join(_prefixes_of(scheme)))
+    number = {label: i for i, label in enumerate(itertools.compress(spans.labels, belongs))}
+    repaired = (np.cumsum(belongs, dtype=np.int32) - 1)[ids]
     for token in strays.tolist():
         label = str(prefixes[token]) + spans.suffixes[ids[token]]
         repaired[token] = number.setdefault(label, len(number))
@@ -139,4 +149,4 @@ def repair(
     if not (legal.start & legal.end).any():  # Then a sequence of one token would have no label.
         for suffix in dict.fromkeys(spans.suffixes):
             number.setdefault(SCHEMES[scheme][3] + suffix, len(number))
-    return list(number), repaired, len(strays)
+    return list(number), repaired

@@ -30,6 +30,9 @@ class Settings:
             value = getattr(self, name)
             if not isinstance(value, Real) or not 0 <= float(value) <= 1e12:
                 raise InputError(f"{name} must be a number from 0 to 1e12, not {value!r}")
+        for name in ("start_end", "all_possible_states", "all_possible_transitions"):
+            if getattr(self, name) not in (True, False):
+                raise InputError(f"{name} must be True or False, not {getattr(self, name)!r}")
         for name, least in (("min_count", 0), ("max_iterations", 1), ("patience", 1)):
             value = getattr(self, name)
             if value is None and name == "max_iterations":

@@ -1,7 +1,6 @@
 """A chain model as a model file's header and arrays. Reading checks all that kernels rely on."""
 
 import dataclasses
-import re
 from typing import Any, BinaryIO, NamedTuple, get_args
 
 import numpy as np
@@ -142,14 +141,17 @@ def _encoder(header: dict[str, Any], arrays: dict[str, Array]) -> Encoder:
 
 
 def _reading(fields: dict[str, Any]) -> Reading:
-    reading = Reading(**fields)
-    _require(reading.format in (None, *FORMATS), "reading")
-    _require(isinstance(reading.label, str | None), "reading")
-    _require(isinstance(reading.columns, str | None), "reading")
+    columns = fields["columns"] and tuple(fields["columns"])
+    reading = Reading(fields["format"], fields["label"], columns, fields["width"])
     if reading.format == "columns":
-        numbers = f"{reading.label},{reading.columns},{reading.width}"
         _require(
-            re.fullmatch(r"\d{1,9}(,\d{1,9})+", numbers) and _is_count(reading.width), "reading"
+            columns and all(map(_is_count, [reading.label, reading.width, *columns])), "reading"
+        )
+    else:
+        _require(reading.format in (None, *FORMATS) and reading.width is None, "reading")
+        _require(
+            all(isinstance(name, str | None) for name in [reading.label, *(columns or ())]),
+            "reading",
         )
     return reading
 

@@ -1,7 +1,6 @@
 """Training a chain CRF, from users' sequences to a `Tagger`."""
 
 import dataclasses
-import logging
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -23,8 +22,6 @@ from crfkit.models.stopping import EarlyStopping
 from crfkit.models.tagger import Tagger
 from crfkit.models.weights import ChainWeights
 from crfkit.optimize import Iterate, minimize
-
-_log = logging.getLogger("crfkit")
 
 
 class Training(NamedTuple):
@@ -73,12 +70,7 @@ def _apply_scheme(labelled: Labelled, name: str | None) -> tuple[Labelled, str |
     spans = SpanLabels(names)
     scheme = choose_scheme(name, spans, ids, offsets)
     if scheme:
-        names, ids, n_strays = repair(scheme, spans, ids, offsets)
-        if n_strays:
-            _log.warning(
-                "%d stray labels break the %s scheme, and are read as conlleval reads them.",
-                *(n_strays, scheme),
-            )
+        names, ids = repair(scheme, spans, ids, offsets)
     ordered = sorted(names, key=lambda label: (isinstance(label, str), label))
     return Labelled(offsets, names, ids).renumbered(ordered), scheme
 

@@ -35,9 +35,8 @@ class _Curvature:
     def __init__(self, memory: int) -> None:
         self.n_rows = 1
         self._memory = memory
-        self._steps: list[
-            int
-        ] = []  # Rows of the history, oldest first. Each change follows its step.
+        # Rows of the history, oldest first. Each change is in the row after its step.
+        self._steps: list[int] = []
         self._with_change = np.zeros((2 * memory + 1, 2 * memory + 1))
         self._with_slope = np.zeros(1)
 
@@ -148,9 +147,17 @@ class _Search:
             if length == 1:
                 sweeps.combine(first, last, self._history, coefficients, self._direction)
             sweeps.try_step(
-                *(first, last, self._x, self._direction, np.float32(length)),
-                *(self._history[sweeps.SLOPE], self._scale, self._l1 > 0, self.only_downhill),
-                *(self._new_x, sums),
+                first,
+                last,
+                self._x,
+                self._direction,
+                np.float32(length),
+                self._history[sweeps.SLOPE],
+                self._scale,
+                self._l1 > 0,
+                self.only_downhill,
+                self._new_x,
+                sums,
             )
 
         for _ in range(_MAX_TRIALS):
