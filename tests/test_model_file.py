@@ -1,9 +1,11 @@
 import io
+import json
 import os
 import pickle
 
 import numpy as np
 import pytest
+from conftest import ROOT
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -37,6 +39,15 @@ def test_a_loaded_model_is_the_saved_one(crf, saved, ingredients, tmp_path):
     assert model.predict_marginals(X) == crf.predict_marginals(X)
     model.save(tmp_path / "again")
     assert (tmp_path / "again").read_bytes() == saved
+
+
+def test_models_of_every_format_version_still_give_their_answers():
+    """These files stand for users' saved models: never regenerate them."""
+    folder = ROOT / "tests" / "models"
+    for name, case in json.loads((folder / "expected.json").read_bytes()).items():
+        model = crfkit.load(folder / name)
+        assert model.predict([case["tokens"]]) == [case["labels"]]
+        assert np.allclose(model.predict_proba([case["tokens"]])[0], case["marginals"], atol=1e-5)
 
 
 @given(st.data())

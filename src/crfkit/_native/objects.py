@@ -1,7 +1,7 @@
 """Reading Python objects from a kernel that holds the GIL, through CPython's stable interface.
 
 An object is its address, as `id` gives it. All references are borrowed, and none of these calls
-runs Python code when given an exact built-in type, so nothing can change under the kernel.
+runs Python code on a string, a container or a built-in or NumPy number, so nothing can change under the kernel.
 """
 
 from collections.abc import Callable
@@ -11,9 +11,10 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from crfkit._native.jit import intrinsic
+from crfkit._native.jit import intrinsic, step
 
 _TYPE_OFFSET = object.__basicsize__ - types.intp.bitwidth // 8  # The header's last field.
+_STR_SUBCLASS, _DICT_SUBCLASS = 1 << 28, 1 << 29
 
 
 def _api(name: str, result: Any, n_arguments: int) -> Callable[..., Any]:
@@ -24,13 +25,13 @@ def _api(name: str, result: Any, n_arguments: int) -> Callable[..., Any]:
 clear_error = _api("PyErr_Clear", types.void, 0)
 dict_next = _api("PyDict_Next", types.intc, 4)
 float_value = _api("PyFloat_AsDouble", types.float64, 1)
-int_value = _api("PyLong_AsDouble", types.float64, 1)
 last_error = _api("PyErr_Occurred", types.intp, 0)
 list_append = _api("PyList_Append", types.intc, 2)
 list_item = _api("PyList_GetItem", types.intp, 2)
 list_size = _api("PyList_Size", types.intp, 1)
 tuple_item = _api("PyTuple_GetItem", types.intp, 2)
 tuple_size = _api("PyTuple_Size", types.intp, 1)
+_type_flags = _api("PyType_GetFlags", types.ulong, 1)
 utf8 = _api("PyUnicode_AsUTF8AndSize", types.intp, 2)
 
 
@@ -43,6 +44,16 @@ def type_of(_: Any, address: Any) -> Any:
         return builder.load(builder.inttoptr(field, args[0].type.as_pointer()))
 
     return types.intp(types.intp), emit
+
+
+@step
+def is_text(address: int) -> bool:
+    return bool(_type_flags(type_of(address)) & _STR_SUBCLASS)
+
+
+@step
+def is_dict(address: int) -> bool:
+    return bool(_type_flags(type_of(address)) & _DICT_SUBCLASS)
 
 
 @intrinsic

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from crfkit._native.jit import Array, kernel
+from crfkit._native.strings import prefetch
 from crfkit._native.vectors import Tile, at, lanes, load, store
 from crfkit.errors import InputError
 from crfkit.features.encoded import ALL_ONES, Occurrences
@@ -74,8 +75,12 @@ def _plan(
     pair_values: Array,
 ) -> tuple[int, int]:
     n_rows = n_pairs = row_offsets[0] = 0
+    last = len(ids) - 1
     for t in range(len(offsets) - 1):
         for i in range(offsets[t], offsets[t + 1]):
+            # An attribute's home, and then its cells, are seldom in the cache.
+            prefetch(homes, (at(ids, min(i + 24, last)), 0))
+            prefetch(pair_cells, at(homes, (max(at(ids, min(i + 12, last)), 0), 0)) - first_pair)
             attribute = at(ids, i)
             value = at(values, i) if len(values) else np.float32(1)
             if attribute < 0 or value == 0:
@@ -159,7 +164,9 @@ class Placement:
             is_row = sizes * 8 >= max(self.row_size, 16)
             order = np.flatnonzero(is_row)
         else:
-            is_row = (sizes * 3 >= self.row_size) | (sizes * counts >= _ROW_WORTH * self.row_size)
+            # Applying a row costs about as much as one pair for each line of the matrix.
+            is_frequent = (sizes * counts >= _ROW_WORTH * self.row_size) & (sizes >= shape[0])
+            is_row = is_frequent | (sizes * 3 >= self.row_size)
             order = np.flatnonzero(is_row)
             order = order[np.argsort(-counts[order], kind="stable")]  # Hot rows share pages.
         pair_sizes = np.where(is_row, 0, sizes)
@@ -169,7 +176,7 @@ class Placement:
         check_size(self.end)
 
         # For each attribute: its first slot, and its number of pairs or _IS_ROW.
-        self._homes = np.empty((len(sizes), 2), np.int32)
+        self._homes = np.zeros((len(sizes) + 1, 2), np.int32)[:-1]  # Row 0 can always be read.
         self._homes[:, 0] = self._first_pair + np.cumsum(pair_sizes) - pair_sizes
         self._homes[order, 0] = start + self.row_size * np.arange(len(order))
         self._homes[:, 1] = np.where(is_row, _IS_ROW, sizes)

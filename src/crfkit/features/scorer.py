@@ -87,7 +87,7 @@ class Scorer:
         """Runs of sequences of a good size for `chunk`."""
         row_size = (self.edges or self.states).row_size
         # Wide rows overflow the cache anyway, and then fewer calls matter more, up to a point.
-        n_tokens = max(_CHUNK_CELLS // row_size, min(512, 40 * _CHUNK_CELLS // row_size), 1)
+        n_tokens = max(_CHUNK_CELLS // row_size, min(128, 40 * _CHUNK_CELLS // row_size), 1)
         return split_sequences(features.offsets, n_tokens, multiple)
 
     def chunk(self, features: Features, run: slice) -> Chunk:

@@ -18,8 +18,9 @@ from crfkit.errors import InputError
 MAX_DEPTH = 16
 MAX_VALUE = 1e15  # Its square still fits in float32.
 
-_ADDRESSES = np.array([*map(id, (str, dict, list, tuple, float, int, np.ndarray, True, False))])
-_STR, _DICT, _LIST, _TUPLE, _FLOAT, _INT, _ARRAY, _TRUE, _FALSE = range(len(_ADDRESSES))
+_NUMBER_TYPES = (float, int, np.float64, np.float32, np.int64, np.bool_, np.int32, np.float16)
+_ADDRESSES = np.array([*map(id, (list, tuple, np.ndarray, True, False, *_NUMBER_TYPES))])
+_LIST, _TUPLE, _ARRAY, _TRUE, _FALSE, _FIRST_NUMBER = range(6)
 _FULL, _UNUSUAL = -1, -2
 _COLON = ord(":")
 
@@ -50,7 +51,7 @@ def _append_text(text: int, data: Array, position: int, scratch: Array) -> int:
 def _next_item(frame: Array, known: Array) -> bool:
     """Advance a frame (container, position, key, value). A list's items are keys of True."""
     container, kind = frame[0], objects.type_of(frame[0])
-    if kind == known[_DICT]:
+    if objects.is_dict(container):
         address, size = np.intp(frame.ctypes.data), frame.itemsize
         return bool(
             objects.dict_next(container, address + size, address + 2 * size, address + 3 * size)
@@ -59,13 +60,21 @@ def _next_item(frame: Array, known: Array) -> bool:
         frame[2] = objects.list_item(container, frame[1])
     elif kind == known[_TUPLE] and frame[1] < objects.tuple_size(container):
         frame[2] = objects.tuple_item(container, frame[1])
-    elif kind == known[_STR] and frame[1] == 0:
+    elif objects.is_text(container) and frame[1] == 0:
         frame[2] = container
     else:
         return False
     frame[1] += 1
     frame[3] = known[_TRUE]
     return True
+
+
+@step
+def _is_number(kind: int, known: Array) -> bool:
+    found = False
+    for i in range(_FIRST_NUMBER, len(known)):
+        found |= kind == known[i]
+    return found
 
 
 @kernel_with_gil
@@ -81,17 +90,14 @@ def _walk(
     vectors: int,
     vector_tokens: Array,
 ) -> int:
-    """Return the number of strings, _FULL, or _UNUSUAL at anything but exact built-in types."""
+    """Return the number of strings, _FULL, or _UNUSUAL at a type that it does not know."""
     count = n_vectors = ends[0] = offsets[0] = 0
     scratch = frames[MAX_DEPTH]
     for t in range(len(offsets) - 1):
         token = objects.list_item(tokens, t)
         kind = objects.type_of(token)
-        if (
-            kind != known[_LIST]
-            and kind != known[_TUPLE]
-            and kind != known[_STR if as_rows else _DICT]
-        ):
+        is_list = kind == known[_LIST] or kind == known[_TUPLE]
+        if not (is_list or (objects.is_text(token) if as_rows else objects.is_dict(token))):
             return _UNUSUAL
         depth = 0
         frames[0, 0], frames[0, 1] = token, 0
@@ -101,20 +107,18 @@ def _walk(
                 continue
             key, value = frames[depth, 2], frames[depth, 3]
             kind = objects.type_of(value)
-            if objects.type_of(key) != known[_STR]:
+            if not objects.is_text(key):
                 return _UNUSUAL
             if count == len(values) or n_vectors == len(vector_tokens):
                 return _FULL
             number, n_parts = 1.0, depth + 1
-            if kind == known[_STR]:
-                n_parts += 1
-            elif value == known[_TRUE] or value == known[_FALSE]:
+            if value == known[_TRUE] or value == known[_FALSE]:
                 number = 1.0 if value == known[_TRUE] else 0.0
-            elif kind == known[_FLOAT]:
+            elif objects.is_text(value):
+                n_parts += 1
+            elif _is_number(kind, known):
                 number = objects.float_value(value)
-            elif kind == known[_INT]:
-                number = objects.int_value(value)
-                if objects.last_error():
+                if number == -1 and objects.last_error():
                     objects.clear_error()
                     return _UNUSUAL
             elif kind == known[_ARRAY] and depth == 0:
@@ -123,7 +127,7 @@ def _walk(
                 vector_tokens[n_vectors] = t
                 n_vectors += 1
                 continue
-            elif depth + 1 < MAX_DEPTH and (kind == known[_DICT] or kind == known[_LIST]):
+            elif depth + 1 < MAX_DEPTH and (objects.is_dict(value) or kind == known[_LIST]):
                 depth += 1
                 frames[depth, 0], frames[depth, 1] = value, 0
                 continue
@@ -147,6 +151,8 @@ def _walk(
 
 
 def _plain_text(text: Any) -> str:
+    if type(text) is str and text.isascii():
+        return text
     if not isinstance(text, str | bytes):
         raise InputError(f"expected a string, not {text!r:.40}")
     try:
@@ -156,7 +162,9 @@ def _plain_text(text: Any) -> str:
 
 
 def _plain_value(name: Any, value: Any, depth: int) -> Any:
-    """The same value in the exact types that `_walk` reads, or an error that explains why not."""
+    """The same value in the types that `_walk` reads, or an error that explains why not."""
+    if type(value) in (bool, float) and abs(value) <= MAX_VALUE:  # Spares most values the rest.
+        return value
     if isinstance(value, str | bytes):
         return _plain_text(value)
     if isinstance(value, Real | np.bool_):
@@ -183,6 +191,8 @@ def _plain_value(name: Any, value: Any, depth: int) -> Any:
 
 
 def _plain_token(token: Any, as_rows: bool) -> Any:
+    if type(token) is dict and not as_rows:
+        return _plain_value(None, token, 0)
     is_word = isinstance(token, str | bytes)
     is_row = isinstance(token, list | tuple) or np.ndim(token) == 1
     if as_rows and not (is_word or is_row):
