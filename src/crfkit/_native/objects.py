@@ -1,7 +1,8 @@
 """Reading Python objects from a kernel that holds the GIL, through CPython's stable interface.
 
 An object is its address, as `id` gives it. All references are borrowed, and none of these calls
-runs Python code on a string, a container or a built-in or NumPy number, so nothing can change under the kernel.
+runs Python code on a string, a container or a built-in or NumPy number, so nothing can change
+under the kernel.
 """
 
 from collections.abc import Callable
