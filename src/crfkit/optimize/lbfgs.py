@@ -16,7 +16,7 @@ from crfkit._native.threads import map_items, spans
 from crfkit._native.vectors import aligned_empty
 from crfkit.optimize import sweeps
 
-_MEMORY, _MEMORY_WHEN_LARGE, _LARGE = 10, 5, 2_000_000
+_MEMORY, _MEMORY_WHEN_LARGE, _LARGE = 8, 5, 2_000_000
 _SUFFICIENT_DECREASE = 1e-4
 _MAX_TRIALS = 20
 _WINDOW = 10
