@@ -85,7 +85,8 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 @step
 def append(target: Array, position: int, source: Array, start: int, end: int) -> int:
     """Copy source[start:end] to target[position:], and return the position after it."""
-    for done in range(0, end - start, SLACK):
+    _copy_block(target, position, source, start)  # Most strings need no more, and no branch.
+    for done in range(SLACK, end - start, SLACK):
         _copy_block(target, position + done, source, start + done)
     return position + end - start
 
@@ -143,9 +144,9 @@ def _look_up(
     mask, last = len(slots) - 1, len(ids) - 1
     for i in range(first, len(ids)):
         # A hit reads a slot, then an offset, then the bytes: fetch each some strings ahead.
-        prefetch(slots, (at(ids, min(i + 12, last)) & mask, 0))
-        prefetch(offsets, at(slots, (at(ids, min(i + 8, last)) & mask, 1)))
-        prefetch(known, at(offsets, max(at(slots, (at(ids, min(i + 4, last)) & mask, 1)), 0)))
+        prefetch(slots, (at(ids, min(i + 48, last)) & mask, 0))
+        prefetch(offsets, at(slots, (at(ids, min(i + 32, last)) & mask, 1)))
+        prefetch(known, at(offsets, max(at(slots, (at(ids, min(i + 16, last)) & mask, 1)), 0)))
         start, end, code = at(starts, i), at(ends, i), at(ids, i)
         slot = code & mask
         found = at(slots, (slot, 1))

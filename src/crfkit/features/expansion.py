@@ -44,6 +44,17 @@ def _select(offsets: Array, cells: Array, pieces_of: Array, macro: Array, select
                 selected[t] = at(pieces_of, at(cells, source))
 
 
+@step
+def _append_piece(
+    names: Array, position: int, data: Array, starts: Array, ends: Array, piece: int
+) -> int:
+    """The position advances even if the piece does not fit, for the caller to notice."""
+    start, end = at(starts, piece), at(ends, piece)
+    if position + end - start + SLACK <= len(names):
+        append(names, position, data, start, end)
+    return position + int(end - start)
+
+
 @kernel
 def _expand(
     offsets: Array,
@@ -56,6 +67,7 @@ def _expand(
     starts: Array,
     ends: Array,
     selected: Array,
+    keys: Array,
     memo: Array,
     names: Array,
     name_ends: Array,
@@ -71,32 +83,31 @@ def _expand(
     for line in range(len(lines)):
         literal, first_macro, n_macros = lines[line, 0], lines[line, 1], lines[line, 2]
         combinations = 1.0
+        for t in range(len(keys)):
+            keys[t] = 0
         for m in range(n_macros):
             macro = macros[first_macro + m]
             view = pieces_of[view_starts[macro[_VIEW]] :]
             _select(offsets, cells[macro[_COLUMN]], view, macro, selected[m])
             combinations *= radix
+            for t in range(len(keys)):
+                keys[t] = keys[t] * radix + selected[m, t]
         line_start = count
         for t in range(index.shape[1]):
-            key = 0
-            for m in range(n_macros):
-                key = key * radix + at(selected, (m, t))
+            key = at(keys, t)
             slot = np.int64(scramble(np.uint64(key))) & (len(memo) - 1)
             known = at(memo, (slot, 1))
             if at(memo, (slot, 0)) == key and known >= line_start and combinations < 2.0**63:
                 index[line, t] = known
                 continue
             position = at(name_ends, count)
-            for part in range(2 * n_macros + 1):
-                piece = literal
-                if part & 1:
-                    piece = at(selected, (part >> 1, t))
-                elif part:
-                    piece = at(macros, (first_macro + (part >> 1) - 1, _LITERAL_AFTER))
-                start, end = at(starts, piece), at(ends, piece)
-                if position + end - start + SLACK > len(names):
-                    return -1
-                position = append(names, position, data, start, end)
+            position = _append_piece(names, position, data, starts, ends, literal)
+            for m in range(n_macros):
+                after = at(macros, (first_macro + m, _LITERAL_AFTER))
+                position = _append_piece(names, position, data, starts, ends, at(selected, (m, t)))
+                position = _append_piece(names, position, data, starts, ends, after)
+            if position + SLACK > len(names):
+                return -1
             memo[slot, 0], memo[slot, 1] = key, count
             index[line, t] = count
             count += 1
@@ -170,6 +181,7 @@ class Expander:
                 self._macros,
                 *pieces.strings,
                 selected,
+                np.empty(n_tokens, np.int64),
                 memo,
                 names,
                 name_ends,

@@ -79,8 +79,8 @@ def _plan(
     for t in range(len(offsets) - 1):
         for i in range(offsets[t], offsets[t + 1]):
             # An attribute's home, and then its cells, are seldom in the cache.
-            prefetch(homes, (at(ids, min(i + 24, last)), 0))
-            prefetch(pair_cells, at(homes, (max(at(ids, min(i + 12, last)), 0), 0)) - first_pair)
+            prefetch(homes, (at(ids, min(i + 64, last)), 0))
+            prefetch(pair_cells, at(homes, (max(at(ids, min(i + 32, last)), 0), 0)) - first_pair)
             attribute = at(ids, i)
             value = at(values, i) if len(values) else np.float32(1)
             if attribute < 0 or value == 0:

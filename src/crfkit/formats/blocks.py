@@ -44,6 +44,7 @@ class Block(ABC):
 
     format: ClassVar[str]
     name: str
+    n_lines: int
     offsets: Array
     """Sequence s has the tokens from `offsets[s]` to `offsets[s + 1]`."""
 

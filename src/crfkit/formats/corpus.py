@@ -51,21 +51,22 @@ class _Parser:
 
     def parse(self, text: str) -> Block:
         text += "\n" * (text[-1:] not in ("", "\n"))
-        first_line = self.line
-        self.line += text.count("\n")
+        block = self._block(text)
+        self.line += block.n_lines
+        return block
+
+    def _block(self, text: str) -> Block:
         if not self.format and text.strip():
             # Read as plain columns, CoNLL-U would leak its annotations into the features.
             is_json, is_conllu = _JSON_START.match(text), _CONLLU_START.match(text)
             self.format = "jsonl" if is_json else "conllu" if is_conllu else "columns"
         if self.format == "jsonl":
-            return JsonBlock(text, self.name, first_line)
+            return JsonBlock(text, self.name, self.line)
         if self.format == "conllu":
-            return conllu.ConlluBlock(
-                text, self.name, first_line, Layout(len(conllu.COLUMNS), True)
-            )
+            return conllu.ConlluBlock(text, self.name, self.line, Layout(len(conllu.COLUMNS), True))
         only_tabs = self.format == "tsv"
         self._layout = self._layout or find_layout(text, self.name, only_tabs, self._widest)
-        return ColumnBlock(text, self.name, first_line, self._layout or Layout(1, only_tabs))
+        return ColumnBlock(text, self.name, self.line, self._layout or Layout(1, only_tabs))
 
 
 def _texts(path: Path, parser: _Parser, encoding: str) -> Iterator[str]:

@@ -13,7 +13,7 @@ class JsonBlock(Block):
     format = "jsonl"
 
     def __init__(self, text: str, name: str, first_line: int) -> None:
-        self.name = name
+        self.name, self.n_lines = name, text.count("\n")
         self._records: list[dict[str, Any]] = []
         self._lines = []
         for number, line in enumerate(text.split("\n"), first_line):

@@ -16,6 +16,7 @@ class TableBlock(Block):
         width = layout.width
         self.name, self.width, self._first_line = name, width, first_line
         self.lines = lines = split_lines(text, layout)
+        self.n_lines = len(lines.counts)
         is_token, is_break = self._classify(lines)
         for line in np.flatnonzero(is_token & (lines.counts != width)).tolist():
             if not lines.text(line).isspace():  # Such as a lone no-break space.

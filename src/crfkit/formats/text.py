@@ -15,7 +15,7 @@ from typing import BinaryIO
 
 from crfkit.errors import InputError
 
-_READ_BYTES = 1 << 21
+_READ_BYTES = 1 << 22
 _GZIP_MAGIC = b"\x1f\x8b"
 
 unfinished_outputs: set[Path] = set()

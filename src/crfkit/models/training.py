@@ -146,6 +146,8 @@ def train(
     likelihood = Likelihood(
         scorer, table, slots, features, labelled.ids, sequence_weights[lengths > 0], n_threads
     )
+    # With more weights than data, reading a long history costs more than the iterations it saves.
+    memory = 3 if len(slots) > max(len(features.states.ids), 1_000_000) else 8
     del features  # The likelihood keeps its own form of them.
     iterates = minimize(
         likelihood,
@@ -154,6 +156,7 @@ def train(
         l2=float(settings.c2),
         tolerance=settings.tolerance,
         n_threads=n_threads,
+        memory=memory,
     )
     objectives = _descend(iterates, likelihood, stopping, settings)
     del iterates, likelihood  # Free the optimiser's history before the weights are copied out.

@@ -16,7 +16,6 @@ from crfkit._native.threads import map_items, spans
 from crfkit._native.vectors import aligned_empty
 from crfkit.optimize import sweeps
 
-_MEMORY, _MEMORY_WHEN_LARGE, _LARGE = 8, 5, 2_000_000
 _SUFFICIENT_DECREASE = 1e-4
 _MAX_TRIALS = 20
 _WINDOW = 10
@@ -89,6 +88,7 @@ class _Search:
         scale: Array,
         l1: float,
         l2: float,
+        memory: int,
         n_threads: int,
     ) -> None:
         self._loss, self._l1, self._l2, self._n_threads = loss, l1, l2, n_threads
@@ -100,7 +100,6 @@ class _Search:
         self._x, self._new_x, self._gradient, self._new_gradient = vectors[:4]
         self._direction, self._scale = vectors[4:]
         self._scale[: self._size], self._scale[self._size :] = scale, 1
-        memory = _MEMORY if self._size < _LARGE else _MEMORY_WHEN_LARGE
         self._history = aligned_empty((2 * memory + 1, width))
         self._curvature = _Curvature(memory)
         self._value = self._evaluate()
@@ -202,14 +201,16 @@ def minimize(
     l2: float,
     tolerance: float,
     n_threads: int,
+    memory: int = 8,
 ) -> Iterator[Iterate]:
     """Minimise `loss(x) + l1 |x|_1 + l2 |x|²`, yielding x = 0 and then each iterate.
 
     `loss(x, gradient)` is convex and not negative, and fills in its gradient. `scale` is the size
     of step that suits each variable, relative to the others. Iteration ends once the objective is
-    estimated to be within a relative `tolerance` of its minimum.
+    estimated to be within a relative `tolerance` of its minimum. `memory` is how many steps
+    are remembered.
     """
-    search = _Search(loss, scale, l1, l2, n_threads)
+    search = _Search(loss, scale, l1, l2, memory, n_threads)
     values = []
     while True:
         yield search.iterate
