@@ -107,9 +107,10 @@ class Encoder:
         offsets, n_tokens = sequences.offsets, int(sequences.offsets[-1])
         ids_of = self.attributes.add if grow else self.attributes.find
         vectors = np.empty((n_tokens, 0), np.float32)
-        nothing = Occurrences(np.zeros(n_tokens + 1, np.int64), np.empty(0, np.int32), ALL_ONES)
         if not n_tokens:
-            return Features(offsets, nothing, None, np.empty((0, self.n_dimensions), np.float32))
+            return Features(
+                offsets, _no_attributes(0), None, np.empty((0, self.n_dimensions), np.float32)
+            )
         if self.template:
             names, index = self._expander.expand(offsets, self._cells(sequences, grow), grow)
             ids, n_states = ids_of(names), len(self.template.state_lines)
@@ -120,7 +121,8 @@ class Encoder:
                 "this model was not trained with a template, so it cannot read columns", token=0
             )
         if self.kind == "dense":
-            return Features(offsets, nothing, None, matrices.dense_rows(sequences, self.n_columns))
+            vectors = matrices.dense_rows(sequences, self.n_columns)
+            return Features(offsets, _no_attributes(n_tokens), None, vectors)
         if self.kind == "sparse":
             token_offsets, names, values = matrices.sparse_rows(sequences, self.n_columns)
         else:
@@ -162,12 +164,12 @@ class Encoder:
         members: dict[str, list[int]] = {}
         for position, name in enumerate(names):
             members.setdefault(name, []).append(position)
-        for name, (position, *_) in members.items():
+        for name, positions in members.items():
             if grow:
-                self.vectors.setdefault(name, max(1, arrays[position].size))
+                self.vectors.setdefault(name, max(1, arrays[positions[0]].size))
             elif name not in self.vectors:
                 reason = f"the model has no embedding {name!r}, only {list(self.vectors)}"
-                raise InputError(reason, token=int(read.vector_tokens[position]))
+                raise InputError(reason, token=int(read.vector_tokens[positions[0]]))
         matrix = np.zeros((len(read.offsets) - 1, self.n_dimensions), np.float32)
         first = 0
         for name, size in self.vectors.items():
@@ -185,6 +187,10 @@ class Encoder:
 
 def _tokens(sequences: list[Any]) -> list[Any]:
     return list(itertools.chain.from_iterable(sequences))
+
+
+def _no_attributes(n_tokens: int) -> Occurrences:
+    return Occurrences(np.zeros(n_tokens + 1, np.int64), np.empty(0, np.int32), ALL_ONES)
 
 
 def _by_token(ids: Array, index: Array) -> Occurrences:
