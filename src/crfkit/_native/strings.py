@@ -5,10 +5,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
 from crfkit._native.jit import Array, intrinsic, kernel, step
-from crfkit._native.vectors import at, element_pointer
+from crfkit._native.vectors import at, element_pointer, prefetch
 
 SLACK = 16
 """Spare bytes that end every buffer, since kernels read and write 16 bytes at a time."""
@@ -66,20 +65,6 @@ def _copy_block(_: Any, target: Any, position: Any, source: Any, start: Any) -> 
         builder.store(value, element_pointer(context, builder, signature, args, block), align=1)
 
     return types.void(target, position, source, start), emit
-
-
-@intrinsic
-def prefetch(_: Any, array: Any, index: Any) -> Any:
-    """`prefetch(array, index)`: start loading an element that a later iteration will need."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pointer = element_pointer(context, builder, signature, args, ir.IntType(8))
-        flag = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [pointer.type, flag, flag, flag])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [pointer, flag(0), flag(3), flag(1)])
-
-    return types.void(array, index), emit
 
 
 @step

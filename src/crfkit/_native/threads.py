@@ -59,8 +59,7 @@ def run_shares(
 
     def run(thread: int) -> Result:
         def share() -> Iterator[Item]:
-            first, last = (len(items) * edge // n_threads for edge in (thread, thread + 1))
-            for index in range(first, last):
+            for index in range(*shares(len(items), n_threads)[thread]):
                 if abandoned.is_set():
                     return
                 yield items[index]
@@ -86,8 +85,15 @@ def map_items(
     function: Callable[[Item], Result], items: Sequence[Item], n_threads: int
 ) -> list[Result]:
     """`[function(item) for item in items]`, on several threads."""
-    shares = run_shares(lambda _, share: [function(item) for item in share], items, n_threads)
-    return [result for share in shares for result in share]
+    if n_threads <= 1:
+        return list(map(function, items))
+    results = run_shares(lambda _, share: [function(item) for item in share], items, n_threads)
+    return [result for share in results for result in share]
+
+
+def shares(size: int, count: int) -> list[tuple[int, int]]:
+    """Divide a range into `count` nearly equal runs, each as (first, last)."""
+    return [(size * i // count, size * (i + 1) // count) for i in range(count)]
 
 
 def spans(size: int, n_threads: int) -> list[slice]:

@@ -4,6 +4,7 @@ A vector holds one *tile* of a padded row: up to 256 bytes, which LLVM spreads o
 registers the processor has. A kernel takes the tile's size as `tile`, a tuple whose *length* is
 the lane count divided by 8. That length is part of the argument's type, so Numba compiles and
 caches one version of the kernel for each size, and the same source serves float32 and float64.
+A tile of `False`s, for rows of a few values, has one lane for each.
 """
 
 import ctypes
@@ -46,6 +47,12 @@ def padding(size: int, itemsize: int = 4) -> Padding:
     return Padding(n_tiles * steps * _LANE_STEP, (0,) * steps)
 
 
+def tight_padding(size: int) -> Padding:
+    """As `padding` for float32, but up to four values get 1, 2 or 4 lanes."""
+    width = 1 << (size - 1).bit_length()
+    return Padding(width, (False,) * width) if width < _LANE_STEP else padding(size)
+
+
 def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Array:
     """An array that starts on a cache line, so that vector loads do not straddle two."""
     memory = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + _CACHE_LINE, np.uint8)
@@ -83,8 +90,12 @@ def _joined(builder: Any, parts: list[Any]) -> Any:
     return value
 
 
+def _lane_count(tile: Any) -> int:
+    return len(tile) * (1 if isinstance(tile[0], types.Boolean) else _LANE_STEP)
+
+
 def _vector_of(array: Any, tile: Any) -> _VectorType:
-    return _VectorType(array.dtype, len(tile) * _LANE_STEP)
+    return _VectorType(array.dtype, _lane_count(tile))
 
 
 def element_pointer(context: Any, builder: Any, signature: Any, args: Any, pointee: Any) -> Any:
@@ -118,7 +129,7 @@ def _part_pointers(context: Any, builder: Any, signature: Any, args: Any, struct
 @intrinsic
 def lanes(_: Any, tile: Any) -> Any:
     """`lanes(tile)`: how many values a vector holds."""
-    count = len(tile) * _LANE_STEP
+    count = _lane_count(tile)
     return types.intp(tile), lambda context, *_: context.get_constant(types.intp, count)
 
 
@@ -140,9 +151,23 @@ def at(_: Any, array: Any, index: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         element = context.get_data_type(array.dtype)
-        return builder.load(element_pointer(context, builder, signature, args, element))
+        pointer = element_pointer(context, builder, signature, args, element)
+        return context.unpack_value(builder, array.dtype, pointer)
 
     return array.dtype(array, index), emit
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """`prefetch(array, index)`: start loading an element that a later iteration will need."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pointer = element_pointer(context, builder, signature, args, ir.IntType(8))
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, _INT32, _INT32, _INT32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [pointer, _INT32(0), _INT32(3), _INT32(1)])
+
+    return types.void(array, index), emit
 
 
 @intrinsic
@@ -201,7 +226,13 @@ def _above(builder: Any, values: Any, limit: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", values, limit), values, values.type(None))
 
 
+def _is_above(builder: Any, values: Any, limit: Any) -> Any:
+    ones = values.type([1.0] * values.type.count)
+    return builder.select(builder.fcmp_ordered(">", values, limit), ones, values.type(None))
+
+
 maximum = _lanewise(_larger)
+is_above = _lanewise(_is_above)  # is_above(values, limit): 1 or 0 in each lane.
 keep_above = _lanewise(_above)  # keep_above(values, limit): all other lanes become 0.
 
 
@@ -289,3 +320,63 @@ def exp(_: Any, vector: Any) -> Any:
         return _joined(builder, [of_part(builder, part) for part in _parts(builder, args[0])])
 
     return vector(vector), emit
+
+
+@intrinsic
+def log(_: Any, vector: Any) -> Any:
+    """`log(x)` in float32 for finite x >= 0, to within rounding. It is about -88 for 0.
+
+    With x = 2^n m and m near 1, log m = 2 atanh(s) is a series in s = (m - 1) / (m + 1).
+    """
+    if vector.dtype != types.float32:
+        return None
+    add, subtract, multiply = (_arithmetic(name) for name in ("fadd", "fsub", "fmul"))
+    root_half = int(np.float32(math.sqrt(0.5)).view(np.int32))
+
+    def of_part(builder: Any, x: Any) -> Any:
+        integers = ir.VectorType(_INT32, x.type.count)
+
+        def constant(value: float, kind: Any = x.type) -> Any:
+            return kind([value] * x.type.count)
+
+        bits = builder.and_(builder.bitcast(x, integers), constant(2**31 - 1, integers))  # For -0.
+        n = builder.ashr(builder.sub(bits, constant(root_half, integers)), constant(23, integers))
+        m = builder.bitcast(builder.sub(bits, builder.shl(n, constant(23, integers))), x.type)
+        s = builder.fdiv(subtract(builder, m, constant(1)), add(builder, m, constant(1)))
+        square, series = multiply(builder, s, s), constant(2 / 7)
+        for power in (5, 3, 1):
+            series = add(builder, multiply(builder, series, square), constant(2 / power))
+        whole = multiply(builder, builder.sitofp(n, x.type), constant(math.log(2)))
+        return add(builder, multiply(builder, series, s), whole)
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        return _joined(builder, [of_part(builder, part) for part in _parts(builder, args[0])])
+
+    return vector(vector), emit
+
+
+@intrinsic
+def transpose_square(_: Any, source: Any, row: Any, column: Any, target: Any) -> Any:
+    """`transpose_square(source, row, column, target)`: the 8 x 8 from there, to (column, row)."""
+
+    # Three rounds swap blocks of 1, 2 and 4 lanes between rows that are as far apart.
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        part = ir.VectorType(context.get_data_type(source.dtype), _LANE_STEP)
+
+        def pointer(which: int, first: Any, second: Any, down: int) -> Any:
+            kind = signature.args[which]
+            array = context.make_array(kind)(context, builder, args[which])
+            indices = [builder.add(first, first.type(down)), second]
+            element = cgutils.get_item_pointer(context, builder, kind, array, indices)
+            return builder.bitcast(element, part.as_pointer())
+
+        each = range(_LANE_STEP)
+        rows = [builder.load(pointer(0, args[1], args[2], i), align=4) for i in each]
+        for gap in (1, 2, 4):
+            low = [lane - gap + _LANE_STEP if lane & gap else lane for lane in each]
+            masks = [ir.VectorType(_INT32, _LANE_STEP)([x + (i & gap) for x in low]) for i in each]
+            rows = [builder.shuffle_vector(rows[i & ~gap], rows[i | gap], masks[i]) for i in each]
+        for i in each:
+            builder.store(rows[i], pointer(3, args[2], args[1], i), align=4)
+
+    return types.void(source, types.intp, types.intp, target), emit

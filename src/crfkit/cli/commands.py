@@ -16,14 +16,16 @@ from typer import Argument, Option
 
 from crfkit import __version__
 from crfkit.chain.batch import MAX_NBEST
+from crfkit.cli import images
+from crfkit.cli.common import Quiet, Threads, check_output
 from crfkit.cli.report import format_evaluation
-from crfkit.errors import InputError, plural
+from crfkit.errors import plural
 from crfkit.features.default_template import default_template
 from crfkit.formats.blocks import Reading
 from crfkit.formats.columns import MAX_COLUMNS
 from crfkit.formats.corpus import STANDARD_INPUT, read_corpus, stream_corpus
 from crfkit.formats.text import atomic_output
-from crfkit.loading import load
+from crfkit.loading import load_kind
 from crfkit.models import files
 from crfkit.models.settings import Settings
 
@@ -58,7 +60,6 @@ Columns = Annotated[
         "[default: as in training, or else all but the label; for CoNLL-U, FORM]"
     ),
 ]
-Threads = Annotated[int | None, Option(help="How many threads. [default: all cores]")]
 
 
 def _show_version(is_asked: bool) -> None:
@@ -90,30 +91,13 @@ def _text_output(path: Path | None, model: Path) -> Iterator[IO[bytes] | gzip.Gz
     ):
         yield sys.stdout.buffer
         return
-    _check_output(path, model)
+    check_output(path, model)
     with atomic_output(path) as stream:
         if path.suffix == ".gz":
             with gzip.GzipFile("", "wb", 3, stream, mtime=0) as packed:
                 yield packed
         else:
             yield stream
-
-
-def _check_output(output: Path, *inputs: Path | None) -> None:
-    """Refuse before the work, not after it."""
-    if output.is_dir():
-        raise InputError(f"{output}: this is a folder, not a file")
-    folder = output.resolve().parent
-    if not (
-        os.access(output, os.W_OK)
-        if output.exists()
-        else folder.is_dir() and os.access(folder, os.W_OK)
-    ):
-        raise InputError(f"{output}: cannot write here: is the folder missing or read-only?")
-    if output.is_file() and any(
-        path and path.exists() and output.samefile(path) for path in inputs
-    ):
-        raise InputError(f"{output}: the output would overwrite an input")
 
 
 @app.command()
@@ -149,7 +133,7 @@ def train(
     format: Format = None,
     encoding: Encoding = "utf-8",
     threads: Threads = None,
-    quiet: Annotated[bool, Option("--quiet", "-q", help="Show only warnings and errors.")] = False,
+    quiet: Quiet = False,
 ) -> None:
     """Train a linear-chain CRF on a labelled corpus."""
     started = time.perf_counter()
@@ -171,7 +155,7 @@ def train(
         n_jobs=threads,
         verbose=not quiet and sys.stderr.isatty(),
     )
-    _check_output(output, corpus, dev, template_file)
+    check_output(output, corpus, dev, template_file)
     block = read_corpus(corpus, format, encoding)
     dev_block = read_corpus(dev, format, encoding) if dev else None
     asked = _asked(label_column, columns)
@@ -211,7 +195,7 @@ def tag(
     threads: Threads = None,
 ) -> None:
     """Write the input with a predicted label for each token."""
-    tagger, asked = load(model, n_jobs=threads), _asked(label_column, columns)
+    tagger, asked = load_kind(model, "crf", threads), _asked(label_column, columns)
     with _text_output(output, model) as stream:
         for block in stream_corpus(corpus, format, encoding, files.widest(tagger)):
             stream.write(files.tag_block(tagger, asked, block, marginals, nbest))
@@ -230,7 +214,7 @@ def evaluate(
     threads: Threads = None,
 ) -> None:
     """Score a model on a labelled corpus, as conlleval does."""
-    tagger, asked = load(model, n_jobs=threads), _asked(label_column, columns)
+    tagger, asked = load_kind(model, "crf", threads), _asked(label_column, columns)
     block = read_corpus(corpus, format, encoding, files.widest(tagger))
     result = files.evaluate_on(tagger, asked, block)
     text = json.dumps(result.as_dict(), indent=2) if as_json else format_evaluation(result)
@@ -245,3 +229,7 @@ def show_template(
 ) -> None:
     """Print the built-in template, as a start for your own."""
     typer.echo(default_template(columns), nl=False)
+
+
+app.command()(images.refine)
+app.command()(images.fit)

@@ -11,8 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from crfkit._native.jit import Array, kernel
-from crfkit._native.strings import prefetch
-from crfkit._native.vectors import Tile, at, lanes, load, store
+from crfkit._native.vectors import Tile, at, lanes, load, prefetch, store
 from crfkit.errors import InputError
 from crfkit.features.encoded import ALL_ONES, Occurrences
 from crfkit.features.support import Support, check_size

@@ -8,6 +8,7 @@ import os
 import re
 import secrets
 import shutil
+import stat
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -73,12 +74,8 @@ def read_text(path: Path, limit: int) -> str:
 
 
 @contextlib.contextmanager
-def atomic_output(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once it is whole."""
-    if path.exists() and not path.is_file():  # A device or a pipe cannot be replaced.
-        with path.open("wb") as device:
-            yield device
-        return
+def atomic_path(path: Path) -> Iterator[Path]:
+    """An empty file to write, which takes the place of `path` only once it is whole."""
     target = path.resolve()
     temporary = target.with_name(f".crfkit-{secrets.token_hex(6)}.tmp")
     unfinished_outputs.add(temporary)
@@ -86,8 +83,8 @@ def atomic_output(path: Path) -> Iterator[BinaryIO]:
         with temporary.open("xb") as stream:
             if target.exists():
                 shutil.copymode(target, temporary)
-            yield stream
-            stream.flush()
+                temporary.chmod(temporary.stat().st_mode | stat.S_IWUSR)
+            yield temporary
             os.fsync(stream.fileno())
         temporary.replace(target)
     except OSError as error:
@@ -98,3 +95,12 @@ def atomic_output(path: Path) -> Iterator[BinaryIO]:
         with contextlib.suppress(OSError):
             temporary.unlink()
         unfinished_outputs.discard(temporary)
+
+
+@contextlib.contextmanager
+def atomic_output(path: Path) -> Iterator[BinaryIO]:
+    """As `atomic_path`, but open. A device or a pipe cannot be replaced, and is written to."""
+    is_special = path.exists() and not path.is_file()
+    naming = contextlib.nullcontext(path) if is_special else atomic_path(path)
+    with naming as name, name.open("wb") as stream:
+        yield stream

@@ -14,7 +14,7 @@ from crfkit.features.lexicon import Lexicon
 from crfkit.features.support import Support
 from crfkit.features.template import parse_template
 from crfkit.formats.blocks import Reading
-from crfkit.formats.container import read_container, write_container
+from crfkit.formats.container import write_container
 from crfkit.formats.corpus import FORMATS
 from crfkit.models.labels import MAX_LABELS
 from crfkit.models.schemes import SCHEMES, Label
@@ -67,18 +67,6 @@ def write(stream: BinaryIO, contents: Contents) -> None:
             arrays[f"{name}_outputs"] = _narrow(sparse.support.outputs)
             arrays[f"{name}_weights"] = sparse.values
     write_container(stream, header, arrays)
-
-
-def read(stream: BinaryIO, name: str) -> Contents:
-    try:
-        header, arrays = read_container(stream)
-        if header.get("model") != "crf":
-            raise InputError(f"this crfkit cannot open a model of kind {header.get('model')!r:.40}")
-        return _contents(header, arrays)
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from None
-    except (KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{name}: the model is corrupt: {error!r:.80}") from None
 
 
 def _require(condition: Any, part: str) -> None:
@@ -156,7 +144,7 @@ def _reading(fields: dict[str, Any]) -> Reading:
     return reading
 
 
-def _contents(header: dict[str, Any], arrays: dict[str, Array]) -> Contents:
+def read(header: dict[str, Any], arrays: dict[str, Array]) -> Contents:
     labels, scheme = header["labels"], header["scheme"]
     _require(isinstance(labels, list) and all(isinstance(x, str | int) for x in labels), "labels")
     n_labels = len(labels)

@@ -20,6 +20,7 @@ from crfkit.features.encoder import Encoder
 from crfkit.features.scorer import Scorer, Table
 from crfkit.features.sequences import Sequences, as_sequences
 from crfkit.formats.blocks import Predictions, Reading
+from crfkit.formats.container import read_container
 from crfkit.formats.text import atomic_output
 from crfkit.models import storage
 from crfkit.models.labels import Labelled, unflatten
@@ -165,4 +166,4 @@ def _ranked(batch: Batch, n: int) -> list[tuple[Array, Array]]:
 
 
 def _from_bytes(data: bytes, n_jobs: int | None) -> Tagger:
-    return Tagger(*storage.read(io.BytesIO(data), "the pickled model"), n_jobs=n_jobs)
+    return Tagger(*storage.read(*read_container(io.BytesIO(data))), n_jobs=n_jobs)

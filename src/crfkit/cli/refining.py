@@ -1,0 +1,184 @@
+"""`crfkit refine` and `crfkit fit`, from their options to their files and messages."""
+
+import contextlib
+import dataclasses
+import logging
+import math
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+from crfkit._native.threads import thread_count
+from crfkit.cli.common import check_output
+from crfkit.dense.layers import extent
+from crfkit.errors import InputError, plural
+from crfkit.formats import rasters
+from crfkit.loading import load_kind
+from crfkit.models.dense import files
+from crfkit.models.dense.examples import Example, naming
+from crfkit.models.dense.files import Reading, Sources
+from crfkit.models.dense.job import Job
+from crfkit.models.dense.parameters import NAMES, Parameters
+from crfkit.models.dense.refiner import Refiner
+from crfkit.models.progress import percent_bar
+from crfkit.views.comparison import Comparison
+
+Options = dict[str, Any]
+
+_log = logging.getLogger("crfkit")
+
+
+def _listed(options: Options, name: str, kind: Callable[[str], Any]) -> list[Any] | None:
+    text = options[name]
+    try:
+        return (
+            None
+            if text is None
+            else [kind(item) for item in text.replace(",", " ").split() or [""]]
+        )
+    except ValueError:
+        numbers = "whole numbers" if kind is int else "numbers"
+        raise InputError(
+            f"--{name.replace('_', '-')} takes {numbers} with commas, not {text!r}"
+        ) from None
+
+
+def _parameters(options: Options) -> Parameters:
+    start = (
+        load_kind(options["model"], "dense", None).parameters if options["model"] else Parameters()
+    )
+    stated = options | {"value_range": _listed(options, "value_range", float)}
+    return dataclasses.replace(start, **{n: stated[n] for n in NAMES if stated.get(n) is not None})
+
+
+def _reading(options: Options) -> Reading:
+    return Reading(
+        options["logits"],
+        options["labels"],
+        options["unknown"],
+        options["confidence"],
+        _listed(options, "class_values", int),
+        options["nodata"],
+        _listed(options, "spacing", float),
+    )
+
+
+def _progress(options: Options) -> Any:
+    return percent_bar(not options["quiet"] and sys.stderr.isatty())
+
+
+def _destinations(options: Options, scenes: list[Sources]) -> list[list[Any]]:
+    """Each scene's labels, marginals and picture. None may replace an input or another."""
+    given = [options[name] for name in ("output", "marginals", "picture")]
+    destinations = [given]
+    if options["image"].is_dir():
+        for folder in filter(None, given):
+            if rasters.suffix(folder) in rasters.READABLE and not folder.is_dir():
+                raise InputError(f"{folder}: for a folder of images, each output is a folder")
+            folder.mkdir(parents=True, exist_ok=True)
+        destinations = []
+        for sources in scenes:
+            ending, name = rasters.suffix(sources.image), files.stem(sources.image)
+            ending = ending if ending in rasters.WRITABLE else ".png"
+            endings = ending, ".npy" if ending == ".png" else ending, ".png"
+            destinations.append([f and f / (name + e) for f, e in zip(given, endings, strict=True)])
+    taken = {path.resolve(): "an input" for each in scenes for path in filter(None, each)}
+    for sources, paths in zip(scenes, destinations, strict=True):
+        for path in filter(None, paths):
+            if path.resolve() in taken:
+                raise InputError(f"{path}: the output would overwrite {taken[path.resolve()]}")
+            check_output(path, *sources, options["model"])
+            taken[path.resolve()] = "another output"
+    return destinations
+
+
+def _refine_one(
+    options: Options,
+    parameters: Parameters,
+    sources: Sources,
+    paths: list[Any],
+    show: Callable[[float], None],
+) -> Job:
+    labels, marginals, picture = paths
+    with contextlib.ExitStack() as resources:
+        opened, done = files.open_scene(sources, _reading(options), resources), 0
+        comparison = picture and Comparison(opened.scene, picture)
+        with (
+            files.outputs(opened, labels, marginals) as write,
+            naming(f"{sources.image} with {sources.scores}"),
+        ):
+            limits = options["tile"], options["overlap"], options["memory"] * 1e9
+            job = Job(opened.scene, parameters, thread_count(options["threads"]), *limits)
+            for part in job.parts():
+                write(part)
+                if comparison:
+                    comparison.add(part)
+                done += math.prod(extent(part.window))
+                show(done / opened.scene.n_points)
+        if comparison:
+            comparison.save()
+    return job
+
+
+def refine(options: Options) -> None:
+    started, parameters, n_failed = time.perf_counter(), _parameters(options), 0
+    scenes = files.paired(
+        Sources(*(options[name] for name in ("image", "scores", "scribbles", "mask")))
+    )
+    destinations = _destinations(options, scenes)
+    with _progress(options) as show:
+        for index, (sources, paths) in enumerate(zip(scenes, destinations, strict=True)):
+
+            def show_share(
+                share: float, index: int = index, name: str = sources.image.name
+            ) -> None:
+                show((index + share) / len(scenes), name)
+
+            show_share(0)
+            try:
+                job = _refine_one(options, parameters, sources, paths, show_share)
+            except InputError as error:
+                if len(scenes) == 1:
+                    raise
+                n_failed += 1
+                _log.error(f"crfkit: {error}")
+    if n_failed:
+        raise InputError(f"{n_failed:,} of {plural(len(scenes), 'image')} could not be refined")
+    if len(scenes) == 1 and (report := job.convergence).iterations:
+        _log.info(
+            f"{plural(report.iterations, 'iteration')}, of which the last changed "
+            f"{report.changed[-1]:.2%} of the labels."
+        )
+    what = f"{plural(len(scenes), 'file')} in " if options["image"].is_dir() else ""
+    _log.info(f"Wrote {what}{options['output']} after {time.perf_counter() - started:.1f} s.")
+
+
+def fit(options: Options) -> None:
+    from crfkit.models.dense import training  # It imports SciPy, which refining does without.
+
+    started, start, reading = time.perf_counter(), _parameters(options), _reading(options)
+    if reading.is_labels and not reading.class_values:
+        raise InputError("to fit on rough labels, name all the classes with --class-values")
+    scenes = files.paired(
+        Sources(options["images"], options["scores"], None, options["mask"], options["masks"])
+    )
+    check_output(options["output"], *(path for sources in scenes for path in sources))
+    steps = training.STEPS if options["steps"] is None else options["steps"]
+    with contextlib.ExitStack() as resources, _progress(options) as show:
+        examples = []
+        for sources in scenes:
+            opened = files.open_scene(sources, reading, resources)
+            with naming(str(sources.truth)):
+                arguments = opened.scene, opened.truth, opened.codes, options["ignore"]
+                examples.append(Example(str(sources.image), *arguments))
+        limits = thread_count(options["threads"]), options["memory"] * 1e9
+        trainer = training.Trainer(start, steps, options["seed"], *limits, show)
+        parameters, scores = trainer.fit(examples)
+    Refiner(parameters).save(options["output"])
+    values = parameters.as_dict()
+    _log.info(
+        ", ".join(f"{n} {values[n]:.3g}" for n in NAMES[:8] if isinstance(values[n], float)) + "."
+    )
+    _log.info(str(scores))
+    _log.info(f"Wrote {options['output']} after {time.perf_counter() - started:.1f} s.")

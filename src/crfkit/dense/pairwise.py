@@ -1,0 +1,98 @@
+"""The pairwise terms of one field, each on the filter that suits it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from crfkit._native.jit import Array
+from crfkit.dense import grid
+from crfkit.dense.embedding import Space
+from crfkit.dense.kernels import Term
+from crfkit.dense.lattice import Lattices, mass_correction
+from crfkit.dense.memory import Budget
+from crfkit.errors import InputError
+
+NORMALIZATIONS = ("symmetric", "none")
+
+
+def is_normalised(normalization: str) -> bool:
+    if not isinstance(normalization, str) or normalization not in NORMALIZATIONS:
+        raise InputError(f'normalization must be "symmetric" or "none", not {normalization!r:.40}')
+    return normalization == "symmetric"
+
+
+def _suits_grid(space: Space) -> bool:
+    return not space.values.size and len(space.sizes) <= 3 and min(space.scales) >= 1 / grid.WIDEST
+
+
+def _times(coupling: float | Array, values: Array) -> Array:
+    return np.asarray(coupling @ values if np.ndim(coupling) else np.float32(coupling) * values)
+
+
+class Pairwise:
+    """Turns marginals (classes, points) into the scores that the other points give each point.
+
+    The lattices' part goes through `lattices`, and the rest comes from `local_scores`. A normalised
+    kernel lets each point hear itself too, as in Krähenbühl and Koltun's code.
+    """
+
+    def __init__(
+        self,
+        terms: Sequence[Term],
+        valid: Array,
+        n_classes: int,
+        normalised: bool,
+        n_threads: int,
+        budget: Budget,
+    ) -> None:
+        spaces, self.couplings = [term.space for term in terms], [term.coupling for term in terms]
+        self._grid = None
+        on_grid = next((i for i, space in enumerate(spaces) if _suits_grid(space)), None)
+        if on_grid is not None:
+            budget.take(4 * valid.size * (2 + min(n_threads, n_classes)))
+            bandwidths = (1 / spaces.pop(on_grid).scales[::-1]).tolist()
+            self._grid = grid.GridFilter(valid, bandwidths, normalised, n_threads)
+            self._grid_coupling = self.couplings.pop(on_grid)
+        lattices = self.lattices = Lattices(
+            spaces, valid.ravel(), n_classes, normalised, n_threads, budget
+        )
+        self._echoes = []
+        if not normalised:
+            budget.take(4 * valid.size * (3 * n_classes + len(spaces)))
+            for i, space in enumerate(spaces):
+                self.couplings[i] = self.couplings[i] * mass_correction(len(space.scales))
+                self._echoes.append((self.couplings[i], lattices.self_weights(i)))
+
+    @property
+    def reads_marginals(self) -> bool:
+        return bool(self._grid or self._echoes)
+
+    def local_scores(self, marginals: Array) -> Array:
+        """The scores that do not pass through `lattices`, or no rows. It spoils `marginals`."""
+        echoes = [_times(coupling, marginals) * own for coupling, own in self._echoes]
+        if self._grid is None:
+            return -sum(echoes[1:], echoes[0]) if echoes else marginals[:0]
+        if isinstance(self._grid_coupling, np.ndarray):
+            self._grid.apply(marginals, 1.0)
+            matrix = self._grid_coupling
+            self.lattices.run(
+                lambda band: grid.mix(matrix, marginals, band.first_block, band.last_block), False
+            )
+        else:
+            self._grid.apply(marginals, self._grid_coupling)
+        for echo in echoes:
+            marginals -= echo
+        return marginals
+
+    def diagonal(self) -> Array:
+        """What a single normalised filter returns to each point of its own value."""
+        return self._grid.norms.ravel() ** 2 if self._grid else self.lattices.self_weights(0)
+
+    def scores(self, marginals: Array, transposed: bool = False) -> Array:
+        """All of the scores, in a new array."""
+        if not self.couplings:
+            return self.local_scores(marginals.copy())
+        result = self.lattices.filter(marginals, self.couplings, transposed)
+        if self.reads_marginals:
+            result += self.local_scores(marginals.copy())
+        return result

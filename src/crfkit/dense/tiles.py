@@ -1,0 +1,101 @@
+"""Solving a large grid as overlapping tiles, blended where they meet.
+
+Each tile is solved with a margin of context, which is then dropped. It also runs a little into
+the next tile on each axis, and fades out there as that one fades in. Only those strips are held.
+"""
+
+import collections
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from crfkit._native.jit import Array
+from crfkit.dense.layers import Window, extent
+
+_FADE = 32
+_ALIGNMENT = 128  # Files' own blocks are multiples of this, and are best written whole.
+
+
+class Tiling(NamedTuple):
+    steps: Sequence[int]
+    margins: Sequence[int]
+
+    def count(self, shape: Sequence[int]) -> int:
+        return math.prod(-(-size // step) for size, step in zip(shape, self.steps, strict=True))
+
+
+def within(shape: Sequence[int], margins: Sequence[int], n_points: float) -> Tiling:
+    """Tiles of at most `n_points`, margins included. Those give way to a quarter of each side."""
+    steps, fitted = list(shape), list(margins)
+    by_size = sorted(range(len(shape)), key=lambda axis: shape[axis])
+    for done, axis in enumerate(by_size):
+        side = min(shape[axis], max(4, int(n_points ** (1 / (len(shape) - done)))))
+        n_points /= side
+        if side < shape[axis]:
+            fitted[axis] = min(margins[axis], side // 5)
+            step = side - 2 * fitted[axis] - min(_FADE, fitted[axis])
+            steps[axis] = step - step % _ALIGNMENT if step > 3 * _ALIGNMENT else step
+    return Tiling(steps, fitted)
+
+
+class _Span(NamedTuple):
+    """A tile on one axis."""
+
+    own: slice
+    solved: slice
+    weights: Array
+    """From the start of `own` to the end of the fade into the next tile."""
+
+
+def _spans(region: slice, step: int, margin: int) -> list[_Span]:
+    fade, spans = min(_FADE, margin, step), []
+    rising = (np.arange(fade, dtype=np.float32) + 0.5) / max(fade, 1)
+    for start in range(region.start, region.stop, step):
+        weights = (
+            np.concatenate([np.ones(step, np.float32), 1 - rising])
+            if start + step < region.stop
+            else np.ones(region.stop - start, np.float32)
+        )
+        if start > region.start:
+            weights[:fade] = rising[: len(weights)]
+        solved = slice(
+            max(region.start, start - margin), min(region.stop, start + step + fade + margin)
+        )
+        own = slice(start, min(start + step, region.stop))
+        spans.append(_Span(own, solved, weights[: region.stop - start]))
+    return spans
+
+
+def blended(
+    region: Window, tiling: Tiling, solve: Callable[[Window], Array]
+) -> Iterator[tuple[Window, Array]]:
+    """Windows that cover `region` once, each with its blend of `solve`'s (classes, *window)."""
+    axes = list(map(_spans, region, *tiling))
+    waiting: dict[tuple[int, ...], list[Array]] = collections.defaultdict(list)
+    for index in itertools.product(*(range(len(spans)) for spans in axes)):
+        spans = [axis[i] for axis, i in zip(axes, index, strict=True)]
+        values = solve(tuple(span.solved for span in spans))
+        for axis, (own, solved, weights) in enumerate(spans, 1):
+            values = np.moveaxis(values, axis, -1)[..., own.start - solved.start :][
+                ..., : len(weights)
+            ]
+            fading = np.flatnonzero(weights < 1)
+            values[..., fading] *= weights[fading]
+            values = np.moveaxis(values, -1, axis)
+        window = tuple(span.own for span in spans)
+        for ahead in itertools.product((0, 1), repeat=len(index)):
+            part = (
+                slice(n, None) if a else slice(n)
+                for a, n in zip(ahead, extent(window), strict=True)
+            )
+            piece = values[:, *part]
+            if piece.size:
+                waiting[tuple(np.add(index, ahead).tolist())].append(piece.copy())
+        del values, piece
+        *strips, total = waiting.pop(index)
+        for strip in strips:
+            total[tuple(map(slice, strip.shape))] += strip
+        yield window, total

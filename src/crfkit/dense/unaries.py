@@ -1,0 +1,141 @@
+"""Class probabilities or logits, checked and laid out for the sweep."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from crfkit._native.jit import Array, kernel
+from crfkit._native.threads import map_items, spans
+from crfkit._native.vectors import at, exp, lanes, load, log, maximum, store
+from crfkit.dense import checks
+from crfkit.dense.embedding import BLOCK
+from crfkit.dense.sweep import RUN, Unary, highest
+from crfkit.dense.transfer import bands, prefetch_block, read_block, write_block
+from crfkit.errors import InputError
+
+FLOOR = 1e-5
+LOWEST_FLOOR = 1e-25
+
+_HAS_MASS, _IS_BAD = 1, 2
+_CHUNK = 2048
+
+
+@kernel
+def _inspect(values: Array, zero: Any, first: int, last: int, flags: Array) -> None:
+    for start in range(first, last, _CHUNK):
+        chunk = flags[start : min(start + _CHUNK, last)]
+        for k in range(len(values)):
+            for i in range(len(chunk)):
+                value = at(values, (k, start + i))
+                is_good = (value >= zero) & (value < np.float32(math.inf))
+                chunk[i] |= np.uint8((value > zero) * _HAS_MASS | (not is_good) * _IS_BAD)
+
+
+def as_planes(array: Array) -> Array:
+    """Float32 in C order. A value that is too large becomes infinite, for the checks to find."""
+    with np.errstate(over="ignore"):
+        return np.require(array, np.float32, ("C", "A", "W"))
+
+
+def with_mass(
+    values: Array, is_log: bool, valid: Array | None, n_threads: int, origin: Sequence[int] = ()
+) -> Array:
+    """Where `valid` points of (classes, *grid) have any probability. Bad values are an error."""
+    flat, zero = values.reshape(len(values), -1), np.float32(-math.inf if is_log else 0)
+    flags = np.zeros(flat.shape[1], np.uint8)
+    map_items(
+        lambda span: _inspect(flat, zero, span.start, span.stop, flags),
+        spans(len(flags), n_threads),
+        n_threads,
+    )
+    grid = flags.reshape(values.shape[1:])
+    if valid is not None:
+        grid *= valid
+    if grid.max() >= _IS_BAD:
+        is_bad = (grid >= _IS_BAD) & ~((values >= zero) & (values < math.inf))
+        index, place = checks.first_place(is_bad, origin)
+        advice = "it must be finite, or the point masked"
+        if values[index] < 0:
+            advice = "probabilities cannot be negative, so if these are logits, give them as such"
+        name = "logit" if is_log else "probability"
+        raise InputError(
+            f"the {name} of class {index[0]} at {place} is {values[index]:g}: {advice}"
+        )
+    return grid.view(bool)
+
+
+def check_class_count(n_classes: int) -> None:
+    if not 2 <= n_classes <= checks.MAX_CLASSES:
+        raise InputError(f"there must be 2 to {checks.MAX_CLASSES:,} classes, not {n_classes:,}")
+
+
+def checked(
+    probabilities: Any, logits: Any, mask: Any, n_threads: int
+) -> tuple[Array, bool, Array]:
+    """The one of them that is given, whether that is the logits, and the points that take part."""
+    if (probabilities is None) == (logits is None):
+        raise InputError("give either probabilities or logits")
+    is_log = logits is not None
+    name = "logits" if is_log else "probabilities"
+    array = checks.numbers(name, logits if is_log else probabilities)
+    if array.ndim < 2 or not array.size:
+        raise InputError(f"{name} must be (classes, *grid) and not empty, not {array.shape}")
+    check_class_count(len(array))
+    values = as_planes(array)
+    valid = None if mask is None else checks.grid_mask(mask, array.shape[1:])
+    return values, is_log, with_mass(values, is_log, valid, n_threads)
+
+
+@kernel
+def _temper(
+    values: Array,
+    is_log: bool,
+    lowest: float,
+    sharpness: float,
+    bias: Array,
+    first_block: int,
+    last_block: int,
+    planes: Array,
+    out: Array,
+) -> None:
+    for block in range(first_block, last_block):
+        prefetch_block(values, block + 1)
+        read_block(values, block, planes)
+        for i in range(0, BLOCK, lanes(RUN)):
+            for k in range(0 if is_log else len(planes)):
+                store(planes, (k, i), log(load(planes, (k, i), RUN)))
+            top = highest(planes, i)
+            for k in range(len(planes)):
+                score = maximum(load(planes, (k, i), RUN) - top, np.float32(lowest))
+                store(planes, (k, i), score * np.float32(sharpness) + bias[k])
+            top = highest(planes, i)
+            for k in range(len(planes)):
+                store(planes, (k, i), exp(load(planes, (k, i), RUN) - top))
+        write_block(planes, block, out)
+
+
+def tempered(
+    values: Array,
+    is_log: bool,
+    floor: float,
+    n_threads: int,
+    temperature: float = 1.0,
+    bias: Any = None,
+    in_place: bool = False,
+) -> Unary:
+    """Probabilities in proportion to exp(bias) * (the floored P) ^ (1 / temperature)."""
+    flat, floor = values.reshape(len(values), -1), checks.number("floor", floor, LOWEST_FLOOR, 1)
+    if not is_log and temperature == 1 and bias is None:
+        return Unary(flat, floor)
+    offsets = np.array(np.zeros(len(flat)) if bias is None else bias, np.float32)
+    out = flat if in_place else np.empty_like(flat)
+
+    def run(blocks: range) -> None:
+        rule = is_log, math.log(floor), 1 / temperature, offsets
+        planes = np.zeros((len(flat), BLOCK), np.float32)
+        _temper(flat, *rule, blocks.start, blocks.stop, planes, out)
+
+    map_items(run, bands(flat.shape[1], n_threads), n_threads)
+    return Unary(out, max(LOWEST_FLOOR, floor ** (1 / temperature) * math.exp(-np.ptp(offsets))))

@@ -1,0 +1,1 @@
+"""The dense CRF for images: its parameters, prediction, learning and files."""

@@ -1,0 +1,195 @@
+"""The dense CRF as a scikit-learn estimator."""
+
+import os
+import sys
+from collections.abc import Sized
+from typing import Any, Self
+
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+
+from crfkit._native.jit import Array
+from crfkit._native.threads import thread_count
+from crfkit.dense.evidence import class_codes
+from crfkit.dense.inference import MeanField
+from crfkit.dense.scene import Scene
+from crfkit.errors import InputError
+from crfkit.models.dense import training
+from crfkit.models.dense.examples import Example, naming
+from crfkit.models.dense.parameters import NAMES, Parameters
+from crfkit.models.dense.refiner import Refiner
+from crfkit.models.progress import percent_bar
+
+_PER_IMAGE = ("logits", "labels", "mask", "positions")
+
+
+class DenseCRF(BaseEstimator):  # type: ignore[misc]
+    """A fully connected CRF for images, volumes and point clouds. It also works unfitted.
+
+    With positions p and colours I, a labelling x has the energy
+
+        sum_i -log P(x_i) / temperature - bias(x_i)  +  sum_{i<j} mu(x_i, x_j) [
+            w1 exp(-|p_i - p_j|² / 2 sigma_alpha² - |I_i - I_j|² / 2 sigma_beta²)
+          + w2 exp(-|p_i - p_j|² / 2 sigma_gamma²)
+          + w3 exp(-|p_i - p_j|² / 2 sigma_delta²) ]
+
+    Parameters
+    ----------
+    w1, sigma_alpha, sigma_beta
+        The appearance kernel. `sigma_beta` is in 8-bit levels, and may have a value for each band.
+    w2, sigma_gamma
+        The smoothness kernel.
+    w3, sigma_delta
+        The context kernel. A negative weight keeps large regions from swallowing small ones.
+    temperature, bias
+        How far to trust the probabilities, and a score to add for each class.
+    compatibility
+        mu, where a positive value penalises: None for Potts, a value for each class, or a matrix.
+    normalization
+        "symmetric", as published parameters assume, or "none" for the formula as written.
+    iterations, tolerance
+        Stop after so many updates, or once one changes less than this.
+    floor
+        No class counts as less probable than this times its point's likeliest.
+    value_range
+        The (low, high) of the image's values that stand for levels 0 and 255. None infers it.
+    steps, random_state
+        How many gradient steps `fit` takes, and the seed of its samples.
+    n_jobs
+        Threads. None is all available cores, up to OMP_NUM_THREADS.
+    verbose
+        Whether `fit` shows its progress and its scores on standard error.
+
+    Attributes
+    ----------
+    refiner_ : the fitted model, as `crfkit.load` would return it
+    parameters_ : its parameters, as a dict of this class's arguments
+    miou_unrefined_, miou_before_, miou_after_ : mean IoU on the training images, from 0 to 1, of
+        the probabilities alone, with the starting parameters, and with the fitted ones
+    """
+
+    def __init__(
+        self,
+        *,
+        w1: float = Parameters.w1,
+        w2: float = Parameters.w2,
+        sigma_alpha: float = Parameters.sigma_alpha,
+        sigma_beta: ArrayLike = Parameters.sigma_beta,
+        sigma_gamma: float = Parameters.sigma_gamma,
+        w3: float = Parameters.w3,
+        sigma_delta: float = Parameters.sigma_delta,
+        temperature: float = Parameters.temperature,
+        bias: ArrayLike | None = None,
+        compatibility: ArrayLike | None = None,
+        normalization: str = Parameters.normalization,
+        iterations: int = Parameters.iterations,
+        tolerance: float = Parameters.tolerance,
+        floor: float = Parameters.floor,
+        value_range: ArrayLike | None = None,
+        steps: int = training.STEPS,
+        random_state: int | None = 0,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.w1 = w1
+        self.w2 = w2
+        self.sigma_alpha = sigma_alpha
+        self.sigma_beta = sigma_beta
+        self.sigma_gamma = sigma_gamma
+        self.w3 = w3
+        self.sigma_delta = sigma_delta
+        self.temperature = temperature
+        self.bias = bias
+        self.compatibility = compatibility
+        self.normalization = normalization
+        self.iterations = iterations
+        self.tolerance = tolerance
+        self.floor = floor
+        self.value_range = value_range
+        self.steps = steps
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def fit(self, images: Any, probabilities: Any = None, masks: Any = None, **inputs: Any) -> Self:
+        """Learn the weights, bandwidths, temperature and biases, starting from the given ones.
+
+        Each argument is a list with an entry for each image, and `masks` holds the true classes.
+        So are `logits`, `labels`, `mask` and `positions`, while the other inputs of `crfkit.refine`
+        hold for all images. `class_values` names the value of each class in `masks`, and `ignore`
+        that of unlabelled points: by default 255, -1 and -100.
+        """
+        start, examples = self._stated(), _examples(images, probabilities, masks, **inputs)
+        with percent_bar(self.verbose) as show:
+            n_threads = thread_count(self.n_jobs)
+            trainer = training.Trainer(start, self.steps, self.random_state, n_threads, None, show)
+            parameters, scores = trainer.fit(examples)
+        self.refiner_, self.parameters_ = Refiner(parameters), parameters.as_dict()
+        self.miou_unrefined_, self.miou_before_, self.miou_after_ = scores
+        if self.verbose:
+            print(scores, file=sys.stderr)
+        return self
+
+    def score(
+        self, images: Any, probabilities: Any = None, masks: Any = None, **inputs: Any
+    ) -> float:
+        """Mean IoU over the classes in `masks`. The arguments are those of `fit`."""
+        examples = _examples(images, probabilities, masks, **inputs)
+        return training.score(self._refiner().parameters, examples, thread_count(self.n_jobs))
+
+    def infer(self, image: Any, probabilities: Any = None, **inputs: Any) -> MeanField:
+        """The marginals, labels and convergence for one image. The inputs are `crfkit.refine`'s."""
+        return self._refiner().infer(image, probabilities, **inputs)
+
+    def predict_proba(self, image: Any, probabilities: Any = None, **inputs: Any) -> Array:
+        """The marginals as (classes, *grid), all 0 where a point is masked."""
+        return self._refiner().predict_proba(image, probabilities, **inputs)
+
+    def predict(self, image: Any, probabilities: Any = None, **inputs: Any) -> Array:
+        """Each point's likeliest class, or -1 where it is masked."""
+        return self._refiner().predict(image, probabilities, **inputs)
+
+    def energy(
+        self, labelling: ArrayLike, image: Any, probabilities: Any = None, **inputs: Any
+    ) -> float:
+        """E(labelling), as `crfkit.dense.energy` gives it."""
+        return self._refiner().energy(labelling, image, probabilities, **inputs)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model file, atomically."""
+        self._refiner().save(path)
+
+    def _stated(self) -> Parameters:
+        return Parameters(**{name: getattr(self, name) for name in NAMES})
+
+    def _refiner(self) -> Refiner:
+        is_fitted = hasattr(self, "refiner_")
+        return Refiner(self.refiner_.parameters if is_fitted else self._stated(), self.n_jobs)
+
+
+def _examples(
+    images: Any,
+    probabilities: Any,
+    masks: Any,
+    class_values: Any = None,
+    ignore: int | None = None,
+    **inputs: Any,
+) -> list[Example]:
+    lists = {"images": images, "probabilities": probabilities, "masks": masks}
+    lists |= {name: inputs.pop(name) for name in _PER_IMAGE if name in inputs}
+    if masks is None:
+        raise InputError("give masks, the true classes of each image")
+    lists = {name: values for name, values in lists.items() if values is not None}
+    for name, values in lists.items():
+        if not isinstance(values, Sized):
+            raise InputError(f"{name} must be a list, with an entry for each image")
+    if len({len(values) for values in lists.values()}) > 1:
+        found = ", ".join(f"{len(values)} {name}" for name, values in lists.items())
+        raise InputError(f"each list needs an entry for each image, but there are {found}")
+    codes, examples = None if class_values is None else class_codes(class_values), []
+    for index, entries in enumerate(zip(*lists.values(), strict=True)):
+        own, name = dict(zip(lists, entries, strict=True)), f"image {index}"
+        with naming(name):
+            truth, image = own.pop("masks"), own.pop("images", None)
+            examples.append(Example(name, Scene(image, **own, **inputs), truth, codes, ignore))
+    return examples

@@ -1,0 +1,190 @@
+"""Refining one scene: whole where it fits in memory, and otherwise by tiles."""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from crfkit._native.jit import Array
+from crfkit.dense import checks, kernels, tiles
+from crfkit.dense.inference import Convergence, MeanField, Schedule, solve
+from crfkit.dense.intensity import Intensity
+from crfkit.dense.kernels import Term
+from crfkit.dense.layers import Window, corner, extent, whole
+from crfkit.dense.memory import Budget, TooLargeError, available_memory
+from crfkit.dense.pairwise import Pairwise, is_normalised
+from crfkit.dense.scene import Patch, Scene
+from crfkit.errors import InputError
+from crfkit.models.dense.parameters import REACHES, WEIGHTS, Parameters
+
+_MARGIN = 2.0  # Bandwidths of context around a tile.
+_TILE_BYTES = 2e9  # Larger tiles would save little.
+_PROBE_POINTS = 1 << 16
+_FEWEST_POINTS = 1 << 12
+
+
+class Part(NamedTuple):
+    window: Window
+    marginals: Array
+    labels: Array
+
+
+class Job:
+    """`tile` and `overlap` are in points, and `memory` in bytes. None chooses each."""
+
+    def __init__(
+        self,
+        scene: Scene,
+        parameters: Parameters,
+        n_threads: int,
+        tile: Any = None,
+        overlap: Any = None,
+        memory: float | None = None,
+    ) -> None:
+        parameters.check_classes(scene.n_classes)
+        self._scene, self._parameters, self._n_threads = scene, parameters, n_threads
+        self._schedule = Schedule(
+            parameters.iterations,
+            parameters.tolerance,
+            is_normalised(parameters.normalization),
+            n_threads,
+        )
+        if tile is not None and scene.positions is not None:
+            raise InputError("a point cloud cannot be tiled")
+        self._steps = None if tile is None else self._per_axis("tile", tile, 8)
+        self._margins = None if overlap is None else self._per_axis("overlap", overlap, 0)
+        self._memory = None if memory is None else checks.number("memory", memory, 1e7, math.inf)
+        self._scale: Intensity | None = None
+        self._reports: list[tuple[int, Convergence]] = []
+
+    def _per_axis(self, name: str, sizes: Any, least: int) -> list[int]:
+        listed = list(sizes) if np.ndim(sizes) else [sizes] * len(self._scene.shape)
+        if len(listed) != len(self._scene.shape):
+            raise InputError(
+                f"{name} must be one number or {len(self._scene.shape)}, not {sizes!r}"
+            )
+        return [checks.whole_number(name, size, least, 2**31) for size in listed]
+
+    @property
+    def convergence(self) -> Convergence:
+        """Over what has been solved so far: the mean over tiles, by their points."""
+        if len(self._reports) == 1:
+            return self._reports[0][1]
+        counts, reports = zip(*self._reports, strict=True)
+        figures = [itertools.zip_longest(*each, fillvalue=0) for each in zip(*reports, strict=True)]
+        return Convergence(
+            *([float(np.dot(row, counts) / (sum(counts) or 1)) for row in rows] for rows in figures)
+        )
+
+    def parts(self) -> Iterator[Part]:
+        """Results for windows that cover the scene once."""
+        region = whole(self._scene.shape)
+        if self._steps is None:
+            result = self._try_whole(region)
+            if result:
+                yield Part(region, result.marginals, result.labels)
+                return
+            self._memory = self._memory or min(_TILE_BYTES, 0.4 * available_memory())
+        self._scale = self._scale or self._scene.intensity(
+            self._parameters.value_range, self._n_threads
+        )
+        tiling = tiles.Tiling(self._steps, self._context) if self._steps else self._plan()
+        for window, marginals in tiles.blended(region, tiling, self._solve_somehow):
+            yield Part(window, marginals, _labels(marginals))
+
+    def result(self) -> MeanField:
+        scene = self._scene
+        Budget(None).take(4 * scene.n_points * (scene.n_classes + 1))
+        parts = self.parts()
+        first = next(parts)
+        if first.labels.shape == scene.shape:
+            return MeanField(first.marginals, first.labels, self.convergence)
+        marginals = np.empty((scene.n_classes, *scene.shape), np.float32)
+        labels = np.empty(scene.shape, np.int32)
+        for part in itertools.chain([first], parts):
+            marginals[:, *part.window], labels[part.window] = part.marginals, part.labels
+        return MeanField(marginals, labels, self.convergence)
+
+    def labels(self) -> Array:
+        Budget(None).take(4 * self._scene.n_points)
+        labels = np.empty(self._scene.shape, np.int32)
+        for part in self.parts():
+            labels[part.window] = part.labels
+        return labels
+
+    @functools.cached_property
+    def _context(self) -> list[int]:
+        if self._margins is not None:
+            return self._margins
+        values = self._parameters.as_dict()
+        reach = max(
+            (values[r] for w, r in zip(WEIGHTS, REACHES, strict=True) if values[w]), default=0
+        )
+        return [math.ceil(min(_MARGIN * reach / step, 2**31)) for step in self._scene.spacing]
+
+    def _terms(self, patch: Patch) -> list[Term]:
+        scene = self._scene
+        if self._scale is None:
+            self._scale = scene.intensity(self._parameters.value_range, self._n_threads, patch)
+        stated = [
+            k for k in self._parameters.kernels(patch, self._scale, scene.spacing) if k.weight
+        ]
+        return kernels.terms(stated, patch.valid, scene.n_classes, patch.origin)
+
+    def _try_whole(self, window: Window) -> MeanField | None:
+        """None if it does not fit, and could be divided."""
+        scene, budget, n_points = self._scene, Budget(self._memory), math.prod(extent(window))
+        try:
+            budget.take(n_points * scene.bytes_per_point)
+            budget.less(n_points * (4 * scene.n_classes + 40))  # Know before reading anything.
+            patch = scene.read(window, self._n_threads)
+            unary = self._parameters.unary(patch.values, scene.is_log, self._n_threads)
+            terms, valid = self._terms(patch), patch.valid
+            del patch
+            result = solve(unary, valid, terms, self._schedule, budget)
+        except TooLargeError:
+            if scene.positions is not None or n_points <= _FEWEST_POINTS:
+                raise
+            return None
+        self._reports.append((int(np.count_nonzero(valid)), result.convergence))
+        return result
+
+    def _solve_somehow(self, window: Window) -> Array:
+        """A tile with far more detail than the plan allowed for is itself tiled."""
+        if result := self._try_whole(window):
+            return result.marginals
+        shape = extent(window)
+        Budget(None).take(4 * self._scene.n_classes * math.prod(shape))
+        marginals = np.empty((self._scene.n_classes, *shape), np.float32)
+        tiling = tiles.within(shape, self._context, math.prod(shape) / 2)
+        for inner, values in tiles.blended(window, tiling, self._solve_somehow):
+            starts = np.subtract(corner(inner), corner(window))
+            marginals[:, *map(slice, starts, starts + extent(inner))] = values
+        return marginals
+
+    def _plan(self) -> tiles.Tiling:
+        """A lattice's size depends on the picture, so measure it on a patch from the middle."""
+        scene, budget = self._scene, Budget(None)
+        sides = tiles.within(scene.shape, [0] * len(scene.shape), _PROBE_POINTS).steps
+        middle = tuple(
+            slice((n - side) // 2, (n + side) // 2)
+            for n, side in zip(scene.shape, sides, strict=True)
+        )
+        patch = scene.read(middle, self._n_threads)
+        Pairwise(self._terms(patch), patch.valid, scene.n_classes, True, self._n_threads, budget)
+        per_point = (
+            1.1 * budget.taken / patch.valid.size + scene.bytes_per_point + 8 * scene.n_classes + 8
+        )
+        return tiles.within(scene.shape, self._context, (self._memory or _TILE_BYTES) / per_point)
+
+
+def _labels(marginals: Array) -> Array:
+    """argmax by planes, which is faster than NumPy's, and -1 where all are 0."""
+    labels, best = np.full(marginals.shape[1:], -1, np.int32), np.zeros_like(marginals[0])
+    for k, plane in enumerate(marginals):
+        np.maximum(labels, (plane > best) * np.int32(k + 1) - 1, out=labels)
+        np.maximum(best, plane, out=best)
+    return labels

@@ -1,0 +1,118 @@
+"""The parameters of the dense CRF for images, checked, and the kernels that they stand for."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from crfkit._native.jit import Array
+from crfkit.dense import checks, intensity, kernels, unaries
+from crfkit.dense.inference import MAX_ITERATIONS
+from crfkit.dense.intensity import Intensity
+from crfkit.dense.kernels import Kernel
+from crfkit.dense.pairwise import is_normalised
+from crfkit.dense.scene import Patch
+from crfkit.dense.sweep import Unary
+from crfkit.errors import InputError
+
+WEIGHTS = ("w1", "w2", "w3")
+REACHES = ("sigma_alpha", "sigma_gamma", "sigma_delta")
+"""Each kernel's bandwidth in position."""
+ARRAYS = ("bias", "compatibility")
+
+
+@dataclass(frozen=True, eq=False)
+class Parameters:
+    """See `crfkit.DenseCRF` for the meaning of each."""
+
+    w1: float = 5.0
+    w2: float = 3.0
+    sigma_alpha: float = 80.0
+    sigma_beta: Any = 4.0
+    sigma_gamma: float = 3.0
+    w3: float = 0.0
+    sigma_delta: float = 40.0
+    temperature: float = 1.0
+    bias: Any = None
+    compatibility: Any = None
+    normalization: str = "symmetric"
+    iterations: int = 10
+    tolerance: float = 0.0
+    floor: float = unaries.FLOOR
+    value_range: Any = None
+
+    def __post_init__(self) -> None:
+        """Check each, and keep it in the plain form that a model file gives back."""
+        plain: dict[str, Any] = {}
+        for name in WEIGHTS:
+            plain[name] = checks.number(
+                name, getattr(self, name), -checks.MAX_WEIGHT, checks.MAX_WEIGHT
+            )
+        for name in REACHES:
+            (plain[name],) = checks.lengths(name, getattr(self, name), 1)
+        per_band = checks.numbers("sigma_beta", self.sigma_beta)
+        sigmas = checks.lengths("sigma_beta", self.sigma_beta, max(1, per_band.size))
+        plain["sigma_beta"] = sigmas if per_band.ndim else sigmas[0]
+        plain["temperature"] = checks.number("temperature", self.temperature, 1e-3, 1e3)
+        plain["iterations"] = checks.whole_number("iterations", self.iterations, 0, MAX_ITERATIONS)
+        plain["tolerance"] = checks.number("tolerance", self.tolerance, 0, 1)
+        plain["floor"] = checks.number("floor", self.floor, unaries.LOWEST_FLOOR, 1)
+        is_normalised(self.normalization)
+        if self.value_range is not None:
+            plain["value_range"] = intensity.checked_range(self.value_range).tolist()
+        if self.bias is not None:
+            bias = checks.numbers("bias", self.bias)
+            if bias.ndim != 1 or not (len(bias) and np.abs(bias).max() <= 50):
+                raise InputError("bias must have a number from -50 to 50 for each class")
+            plain["bias"] = bias.astype(np.float32)
+        if self.compatibility is not None:
+            mu = checks.numbers("compatibility", self.compatibility)
+            if mu.ndim not in (1, 2) or not mu.size:
+                raise InputError("compatibility must have a value for each class, or be a matrix")
+            kernels.penalties(mu, len(mu))
+            plain["compatibility"] = mu.astype(np.float32)
+        self.__dict__.update(plain)
+
+    def as_dict(self) -> dict[str, Any]:
+        return dict(self.__dict__)
+
+    def check_classes(self, n_classes: int) -> None:
+        for name in ARRAYS:
+            array = getattr(self, name)
+            if array is not None and len(array) != n_classes:
+                raise InputError(f"the model's {name} is for {len(array)} classes, not {n_classes}")
+
+    def unary(self, values: Array, is_log: bool, n_threads: int) -> Unary:
+        return unaries.tempered(values, is_log, self.floor, n_threads, self.temperature, self.bias)
+
+    def colour_bandwidths(self, scale: Intensity, n_bands: int) -> list[float]:
+        if isinstance(self.sigma_beta, float):
+            count = len(scale.bands) if scale.projection is None else scale.projection.shape[1]
+            return [self.sigma_beta] * count
+        if scale.projection is not None:
+            raise InputError("so many bands are reduced to a few, so sigma_beta must be one number")
+        sigmas = checks.lengths("sigma_beta", self.sigma_beta, n_bands)
+        return [sigmas[band] for band in scale.bands]
+
+    def kernels(self, patch: Patch, scale: Intensity, spacing: list[float]) -> list[Kernel]:
+        """Appearance, smoothness and context, in that order."""
+        colours = scale.features(patch.image, patch.missing)
+        sigmas, mu = self.colour_bandwidths(scale, len(patch.image)), self.compatibility
+        result: list[Kernel] = []
+        for weight, reach in zip(WEIGHTS, REACHES, strict=True):
+            w, sigma, is_first = getattr(self, weight), getattr(self, reach), not result
+            if patch.positions is None:
+                per_axis = [sigma / step for step in spacing]
+                result.append(Kernel(w, per_axis, colours if is_first else None, sigmas, mu))
+            elif is_first:
+                features = np.hstack([patch.positions, colours])
+                result.append(
+                    Kernel(w, None, features, [sigma] * patch.positions.shape[1] + sigmas, mu)
+                )
+            else:
+                result.append(Kernel(w, None, patch.positions, sigma, mu))
+        return result
+
+
+NAMES = tuple(field.name for field in dataclasses.fields(Parameters))

@@ -1,0 +1,127 @@
+"""A dense CRF with its parameters set, which refines segmentations."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from crfkit._native.jit import Array
+from crfkit._native.threads import thread_count
+from crfkit.dense import energies
+from crfkit.dense.inference import MeanField
+from crfkit.dense.layers import whole
+from crfkit.dense.pairwise import is_normalised
+from crfkit.dense.scene import Scene
+from crfkit.errors import InputError
+from crfkit.formats.container import write_container
+from crfkit.formats.text import atomic_output
+from crfkit.models.dense.job import Job
+from crfkit.models.dense.parameters import ARRAYS, NAMES, Parameters
+
+
+class Refiner:
+    """A dense CRF, as `crfkit.load` returns it. Its methods take the inputs of `refine`."""
+
+    def __init__(self, parameters: Parameters, n_jobs: int | None = None) -> None:
+        self.parameters, self.n_jobs = parameters, n_jobs
+
+    @classmethod
+    def from_file(
+        cls, header: dict[str, Any], arrays: dict[str, Array], n_jobs: int | None
+    ) -> "Refiner":
+        stored = {name: header["parameters"][name] for name in NAMES if name not in ARRAYS}
+        return cls(Parameters(**stored | {name: arrays.get(name) for name in ARRAYS}), n_jobs)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model file, atomically."""
+        values = self.parameters.as_dict()
+        arrays = {name: array for name in ARRAYS if (array := values.pop(name)) is not None}
+        with atomic_output(Path(path)) as stream:
+            write_container(stream, {"model": "dense", "parameters": values}, arrays)
+
+    def infer(self, image: Any, probabilities: Any = None, **inputs: Any) -> MeanField:
+        """The marginals, the labels and a report on convergence."""
+        return self._job(image, probabilities, **inputs).result()
+
+    def predict_proba(self, image: Any, probabilities: Any = None, **inputs: Any) -> Array:
+        """The marginals as (classes, *grid), all 0 where a point is masked."""
+        return self.infer(image, probabilities, **inputs).marginals
+
+    def predict(self, image: Any, probabilities: Any = None, **inputs: Any) -> Array:
+        """Each point's likeliest class, or -1 where it is masked."""
+        return self._job(image, probabilities, **inputs).labels()
+
+    def energy(
+        self,
+        labelling: ArrayLike,
+        image: Any,
+        probabilities: Any = None,
+        *,
+        exact: bool | None = None,
+        **inputs: Any,
+    ) -> float:
+        """E(labelling), as `crfkit.dense.energy` gives it."""
+        scene, own, n_threads = (
+            Scene(image, probabilities, **inputs),
+            self.parameters,
+            thread_count(self.n_jobs),
+        )
+        own.check_classes(scene.n_classes)
+        patch = scene.read(whole(scene.shape), n_threads)
+        kernels = own.kernels(
+            patch, scene.intensity(own.value_range, n_threads, patch), scene.spacing
+        )
+        unary, normalised = (
+            own.unary(patch.values, scene.is_log, n_threads),
+            is_normalised(own.normalization),
+        )
+        return energies.total(labelling, unary, patch.valid, kernels, normalised, exact, n_threads)
+
+    def _job(
+        self,
+        image: Any,
+        probabilities: Any,
+        tile: Any = None,
+        overlap: Any = None,
+        memory: float | None = None,
+        **inputs: Any,
+    ) -> Job:
+        if misplaced := inputs.keys() & set(NAMES):
+            raise InputError(f"{min(misplaced)} is a parameter of the model: give it to DenseCRF")
+        scene = Scene(image, probabilities, **inputs)
+        return Job(scene, self.parameters, thread_count(self.n_jobs), tile, overlap, memory)
+
+
+def refine(
+    image: Any, probabilities: Any = None, *, n_jobs: int | None = None, **options: Any
+) -> Array:
+    """Sharpen a segmentation with a dense CRF, and return the marginals as (classes, *grid).
+
+    `image` is (H, W), (D, H, W), or either with a last axis of bands. `probabilities` is
+    (classes, *grid), or the foreground's alone. It may be coarser than the image, and its classes
+    may be last. A masked point gets 0 for every class.
+
+    Options
+    -------
+    logits
+        In place of `probabilities`.
+    labels, unknown, confidence, classes
+        Rough labels or scribbles; the value of unlabelled points; a label's probability (0.7, or 1
+        beside probabilities); and the number of classes, or the value that stands for each.
+    mask, nodata
+        Only points where `mask` is true take part, and none whose bands all equal `nodata`.
+    spacing, positions
+        A cell's size on each axis; or a point cloud's (points, coordinates), with `image` then
+        (points, bands) or None, and `probabilities` (classes, points).
+    tile, overlap, memory
+        Work in tiles of this size, with so many points of context; or in at most so many bytes.
+    w1, w2, sigma_alpha, sigma_beta, sigma_gamma, iterations, value_range, ...
+        The parameters of `crfkit.DenseCRF`.
+    """
+    stated = {name: options.pop(name) for name in NAMES if name in options}
+    parameters = Parameters(**stated) if stated else _DEFAULTS
+    return Refiner(parameters, n_jobs).predict_proba(image, probabilities, **options)
+
+
+_DEFAULTS = Parameters()

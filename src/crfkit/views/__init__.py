@@ -1,0 +1,1 @@
+"""Results in forms for people to look at."""
