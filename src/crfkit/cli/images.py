@@ -29,7 +29,9 @@ Spacing = Annotated[
 ]
 W1 = Annotated[float | None, Option(help="The appearance kernel's weight. [default: 5]")]
 W2 = Annotated[float | None, Option(help="The smoothness kernel's weight. [default: 3]")]
-Alpha = Annotated[float | None, Option(help="The appearance kernel's reach. [default: 80]")]
+Alpha = Annotated[
+    float | None, Option(help="The appearance kernel's reach. [default: 80, or 20 for grey]")
+]
 Beta = Annotated[float | None, Option(help="Its width in 8-bit levels. [default: 4]")]
 Gamma = Annotated[float | None, Option(help="The smoothness kernel's reach. [default: 3]")]
 Iterations = Annotated[int | None, Option(help="Mean-field updates. [default: 10]")]
@@ -68,7 +70,7 @@ def refine(
     value_range: ValueRange = None,
     tile: Annotated[int | None, Option(help="A tile's side. [default: by --memory]")] = None,
     overlap: Annotated[
-        int | None, Option(help="A tile's context in pixels. [default: twice the widest reach]")
+        int | None, Option(help="A tile's context in pixels. [default: 3 times the widest reach]")
     ] = None,
     memory: Memory = _MEMORY,
     threads: Threads = None,

@@ -178,7 +178,12 @@ def fit(options: Options) -> None:
     Refiner(parameters).save(options["output"])
     values = parameters.as_dict()
     _log.info(
-        ", ".join(f"{n} {values[n]:.3g}" for n in NAMES[:8] if isinstance(values[n], float)) + "."
+        ", ".join(
+            f"{n} {values[n]:.3g}"
+            for n in NAMES[: NAMES.index("bias")]
+            if isinstance(values[n], float)
+        )
+        + "."
     )
     _log.info(str(scores))
     _log.info(f"Wrote {options['output']} after {time.perf_counter() - started:.1f} s.")

@@ -15,7 +15,7 @@ from crfkit.dense.pairwise import Pairwise, is_normalised
 from crfkit.dense.sweep import Unary
 from crfkit.errors import InputError
 
-EXACT_POINTS = 10_000
+EXACT_POINTS = 20_000
 _PAIRS = 1 << 20
 
 
@@ -33,7 +33,7 @@ def energy(
 ) -> float:
     """E(labels) = sum_i -log P(x_i) + sum_{i<j} of the kernels. The rest is as for `mean_field`.
 
-    An `exact` sum takes quadratic time, and is the default up to 10,000 points. Otherwise the
+    An `exact` sum takes quadratic time, and is the default up to 20,000 points. Otherwise the
     pairwise part is the lattice's estimate.
     """
     n_threads = thread_count(n_jobs)

@@ -30,7 +30,9 @@ class Intensity(NamedTuple):
     low: Array
     gain: Array
     typical: Array | None
-    is_8_bit: bool = False
+    is_colour: bool
+    """Whether it has bands that differ, and so is not grey."""
+    is_8_bit: bool
     projection: Array | None = None
 
     def features(self, data: Array, missing: Array | None) -> Array:
@@ -75,11 +77,13 @@ def checked_range(value_range: Any) -> Array:
     return limits
 
 
-def without_survey(dtype: Any, n_bands: int, value_range: Any) -> Intensity | None:
-    """The scale of grey or RGB bytes, which needs no look at them."""
-    if dtype != np.uint8 or n_bands not in (1, 3) or value_range is not None:
+def at_a_glance(part: Array, value_range: Any) -> Intensity | None:
+    """The scale of grey or RGB bytes, if a `part` (bands, *grid) of them is enough to tell it."""
+    n_bands = len(part)
+    is_colour = n_bands == 3 and bool((part[0] != part[2]).any())
+    if part.dtype != np.uint8 or value_range is not None or not (is_colour or n_bands == 1):
         return None
-    return Intensity(np.arange(n_bands), np.zeros(n_bands), np.ones(n_bands), None, True)
+    return Intensity(np.arange(n_bands), np.zeros(n_bands), np.ones(n_bands), None, is_colour, True)
 
 
 def sample(parts: Iterable[tuple[Array, Array | None, Array]], n_points: int) -> Array:
@@ -178,4 +182,7 @@ def fit(values: Array, value_range: Any) -> Intensity:
         projection *= _SPECTRAL_SPREAD / (math.sqrt(variances.sum()) or 1)
     # In a picture, a colour that equals the nodata value in one band is still that colour.
     is_picture = is_8_bit and n_bands <= _MOST_COLOURS
-    return Intensity(bands, low, gain, None if is_picture else typical, is_8_bit, projection)
+    is_colour = bool(np.ptp(levels, axis=0).max() > 0.5)
+    return Intensity(
+        bands, low, gain, None if is_picture else typical, is_colour, is_8_bit, projection
+    )

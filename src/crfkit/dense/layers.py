@@ -20,6 +20,13 @@ def whole(shape: Sequence[int]) -> Window:
     return tuple(slice(0, size) for size in shape)
 
 
+def middle(shape: Sequence[int], sides: Sequence[int] = (32, 32, 32)) -> Window:
+    starts = [max(0, (size - side) // 2) for size, side in zip(shape, sides, strict=False)]
+    return tuple(
+        slice(s, min(s + side, size)) for s, side, size in zip(starts, sides, shape, strict=False)
+    )
+
+
 def extent(window: Window) -> tuple[int, ...]:
     return tuple(part.stop - part.start for part in window)
 

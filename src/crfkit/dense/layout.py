@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from crfkit.dense import checks
-from crfkit.dense.layers import Layers
+from crfkit.dense.layers import Layers, middle
 from crfkit.errors import InputError
 
 _SAME, _SCALED, _SQUARE, _FAR_SMALLER = range(4)
@@ -33,9 +33,8 @@ def _likeness(coarse: Sequence[int], grid: Sequence[int]) -> int | None:
 
 def _adds_up(scores: Layers) -> bool:
     """Whether the channels have the same sum at each point, as probabilities do."""
-    middle = tuple(slice(max(0, size // 2 - 16), min(size, size // 2 + 16)) for size in scores.grid)
     with np.errstate(all="ignore"):
-        sums = scores.read(middle)[0].sum(axis=0, dtype=np.float64)
+        sums = scores.read(middle(scores.grid))[0].sum(axis=0, dtype=np.float64)
     sums = sums[np.isfinite(sums) & (sums > 0)]
     return bool(len(sums) and any(np.allclose(sums, total, 0.02) for total in (1, 100, 255)))
 

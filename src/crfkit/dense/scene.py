@@ -9,7 +9,7 @@ from crfkit._native.jit import Array
 from crfkit.dense import checks, intensity, layout
 from crfkit.dense.evidence import CONFIDENCE, Labels, Scores, both, read_evidence
 from crfkit.dense.intensity import Intensity
-from crfkit.dense.layers import Layers, Window, corner, slabs
+from crfkit.dense.layers import Layers, Window, corner, middle, slabs
 from crfkit.errors import InputError
 
 _MOST_COORDINATES = 16
@@ -136,7 +136,7 @@ class Scene:
         self, value_range: Any, n_threads: int, all_of_it: Patch | None = None
     ) -> Intensity:
         """The scale of the whole scene. It is the same however the scene is read."""
-        if known := intensity.without_survey(self._image.array.dtype, self.n_bands, value_range):
+        if known := intensity.at_a_glance(self._image.read(middle(self.shape))[0], value_range):
             return known
         windows = slabs(self.shape, self.n_bands + self.n_classes)
         patches = [all_of_it] if all_of_it else (self.read(w, n_threads) for w in windows)

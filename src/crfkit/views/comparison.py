@@ -3,6 +3,7 @@
 import colorsys
 import math
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -45,7 +46,7 @@ class Comparison:
             axis = int(np.argmin(after.shape))
             changes = np.moveaxis(before != after, axis, 0).sum(axis=(1, 2))
             index = int(changes.argmax())
-            plane = (..., index, *(slice(None),) * (2 - axis))
+            plane: Any = (..., index, *(slice(None),) * (2 - axis))
             colours, before, after = colours[plane], before[plane], after[plane]
         shown = _stretched(colours, after >= 0)
         hues = (0.6 + 0.382 * np.arange(self._scene.n_classes)) % 1

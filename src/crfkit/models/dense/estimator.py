@@ -36,7 +36,8 @@ class DenseCRF(BaseEstimator):  # type: ignore[misc]
     Parameters
     ----------
     w1, sigma_alpha, sigma_beta
-        The appearance kernel. `sigma_beta` is in 8-bit levels, and may have a value for each band.
+        The appearance kernel. `sigma_alpha` is by default 80, or 20 for a grey image.
+        `sigma_beta` is in 8-bit levels, and may have a value for each band.
     w2, sigma_gamma
         The smoothness kernel.
     w3, sigma_delta
@@ -73,7 +74,7 @@ class DenseCRF(BaseEstimator):  # type: ignore[misc]
         *,
         w1: float = Parameters.w1,
         w2: float = Parameters.w2,
-        sigma_alpha: float = Parameters.sigma_alpha,
+        sigma_alpha: float | None = Parameters.sigma_alpha,
         sigma_beta: ArrayLike = Parameters.sigma_beta,
         sigma_gamma: float = Parameters.sigma_gamma,
         w3: float = Parameters.w3,

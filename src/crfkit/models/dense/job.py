@@ -13,14 +13,14 @@ from crfkit.dense import checks, kernels, tiles
 from crfkit.dense.inference import Convergence, MeanField, Schedule, solve
 from crfkit.dense.intensity import Intensity
 from crfkit.dense.kernels import Term
-from crfkit.dense.layers import Window, corner, extent, whole
+from crfkit.dense.layers import Window, corner, extent, middle, whole
 from crfkit.dense.memory import Budget, TooLargeError, available_memory
 from crfkit.dense.pairwise import Pairwise, is_normalised
 from crfkit.dense.scene import Patch, Scene
 from crfkit.errors import InputError
-from crfkit.models.dense.parameters import REACHES, WEIGHTS, Parameters
+from crfkit.models.dense.parameters import Parameters
 
-_MARGIN = 2.0  # Bandwidths of context around a tile.
+_MARGIN = 3.0  # Bandwidths of context around a tile.
 _TILE_BYTES = 2e9  # Larger tiles would save little.
 _PROBE_POINTS = 1 << 16
 _FEWEST_POINTS = 1 << 12
@@ -88,9 +88,6 @@ class Job:
                 yield Part(region, result.marginals, result.labels)
                 return
             self._memory = self._memory or min(_TILE_BYTES, 0.4 * available_memory())
-        self._scale = self._scale or self._scene.intensity(
-            self._parameters.value_range, self._n_threads
-        )
         tiling = tiles.Tiling(self._steps, self._context) if self._steps else self._plan()
         for window, marginals in tiles.blended(region, tiling, self._solve_somehow):
             yield Part(window, marginals, _labels(marginals))
@@ -119,19 +116,20 @@ class Job:
     def _context(self) -> list[int]:
         if self._margins is not None:
             return self._margins
-        values = self._parameters.as_dict()
-        reach = max(
-            (values[r] for w, r in zip(WEIGHTS, REACHES, strict=True) if values[w]), default=0
-        )
+        terms = self._parameters.weights_and_reaches(self._intensity())
+        reach = max((reach for weight, reach in terms if weight), default=0)
         return [math.ceil(min(_MARGIN * reach / step, 2**31)) for step in self._scene.spacing]
+
+    def _intensity(self, all_of_it: Patch | None = None) -> Intensity:
+        if self._scale is None:
+            value_range = self._parameters.value_range
+            self._scale = self._scene.intensity(value_range, self._n_threads, all_of_it)
+        return self._scale
 
     def _terms(self, patch: Patch) -> list[Term]:
         scene = self._scene
-        if self._scale is None:
-            self._scale = scene.intensity(self._parameters.value_range, self._n_threads, patch)
-        stated = [
-            k for k in self._parameters.kernels(patch, self._scale, scene.spacing) if k.weight
-        ]
+        scale = self._intensity(patch if patch.valid.shape == scene.shape else None)
+        stated = [k for k in self._parameters.kernels(patch, scale, scene.spacing) if k.weight]
         return kernels.terms(stated, patch.valid, scene.n_classes, patch.origin)
 
     def _try_whole(self, window: Window) -> MeanField | None:
@@ -169,11 +167,7 @@ class Job:
         """A lattice's size depends on the picture, so measure it on a patch from the middle."""
         scene, budget = self._scene, Budget(None)
         sides = tiles.within(scene.shape, [0] * len(scene.shape), _PROBE_POINTS).steps
-        middle = tuple(
-            slice((n - side) // 2, (n + side) // 2)
-            for n, side in zip(scene.shape, sides, strict=True)
-        )
-        patch = scene.read(middle, self._n_threads)
+        patch = scene.read(middle(scene.shape, sides), self._n_threads)
         Pairwise(self._terms(patch), patch.valid, scene.n_classes, True, self._n_threads, budget)
         per_point = (
             1.1 * budget.taken / patch.valid.size + scene.bytes_per_point + 8 * scene.n_classes + 8

@@ -28,7 +28,7 @@ class Parameters:
 
     w1: float = 5.0
     w2: float = 3.0
-    sigma_alpha: float = 80.0
+    sigma_alpha: float | None = None
     sigma_beta: Any = 4.0
     sigma_gamma: float = 3.0
     w3: float = 0.0
@@ -50,7 +50,8 @@ class Parameters:
                 name, getattr(self, name), -checks.MAX_WEIGHT, checks.MAX_WEIGHT
             )
         for name in REACHES:
-            (plain[name],) = checks.lengths(name, getattr(self, name), 1)
+            if name != "sigma_alpha" or self.sigma_alpha is not None:
+                (plain[name],) = checks.lengths(name, getattr(self, name), 1)
         per_band = checks.numbers("sigma_beta", self.sigma_beta)
         sigmas = checks.lengths("sigma_beta", self.sigma_beta, max(1, per_band.size))
         plain["sigma_beta"] = sigmas if per_band.ndim else sigmas[0]
@@ -86,6 +87,14 @@ class Parameters:
     def unary(self, values: Array, is_log: bool, n_threads: int) -> Unary:
         return unaries.tempered(values, is_log, self.floor, n_threads, self.temperature, self.bias)
 
+    def appearance_reach(self, scale: Intensity) -> float:
+        """Far-off pixels of one colour are mostly one thing. Those of one grey level are not."""
+        return self.sigma_alpha or (80.0 if scale.is_colour else 20.0)
+
+    def weights_and_reaches(self, scale: Intensity) -> list[tuple[float, float]]:
+        appearance = self.w1, self.appearance_reach(scale)
+        return [appearance, (self.w2, self.sigma_gamma), (self.w3, self.sigma_delta)]
+
     def colour_bandwidths(self, scale: Intensity, n_bands: int) -> list[float]:
         if isinstance(self.sigma_beta, float):
             count = len(scale.bands) if scale.projection is None else scale.projection.shape[1]
@@ -100,8 +109,8 @@ class Parameters:
         colours = scale.features(patch.image, patch.missing)
         sigmas, mu = self.colour_bandwidths(scale, len(patch.image)), self.compatibility
         result: list[Kernel] = []
-        for weight, reach in zip(WEIGHTS, REACHES, strict=True):
-            w, sigma, is_first = getattr(self, weight), getattr(self, reach), not result
+        for w, sigma in self.weights_and_reaches(scale):
+            is_first = not result
             if patch.positions is None:
                 per_axis = [sigma / step for step in spacing]
                 result.append(Kernel(w, per_axis, colours if is_first else None, sigmas, mu))

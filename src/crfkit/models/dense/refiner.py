@@ -31,7 +31,8 @@ class Refiner:
         cls, header: dict[str, Any], arrays: dict[str, Array], n_jobs: int | None
     ) -> "Refiner":
         stored = {name: header["parameters"][name] for name in NAMES if name not in ARRAYS}
-        return cls(Parameters(**stored | {name: arrays.get(name) for name in ARRAYS}), n_jobs)
+        stored.update({name: arrays.get(name) for name in ARRAYS})
+        return cls(Parameters(**stored), n_jobs)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file, atomically."""

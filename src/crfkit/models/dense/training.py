@@ -8,6 +8,7 @@ import dataclasses
 import functools
 import itertools
 import math
+import statistics
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -169,10 +170,15 @@ class Trainer:
             )
         before = score(self.start, examples, self.n_threads, self.memory)
         labelled = [example for example in examples if example.counts.any()]
+        self._scales = {
+            e: e.scene.intensity(self.start.value_range, self.n_threads) for e in labelled
+        }
+        reach = statistics.mode(map(self.start.appearance_reach, self._scales.values()))
+        self._resolved = dataclasses.replace(self.start, sigma_alpha=reach)
         is_few = 1 < len(labelled) < _FEWEST_IMAGES
         self._n_done, self._n_steps = 0, self.steps * (3 if is_few else 1)
         trust = self._trust(labelled) if is_few else 1
-        learned = _moved(self.start, trust * self._ascend(labelled))
+        learned = _moved(self._resolved, trust * self._ascend(labelled))
         after = score(learned, examples, self.n_threads, self.memory)
         if after <= before:
             learned, after = self.start, before
@@ -185,31 +191,35 @@ class Trainer:
             x = self._ascend(examples[fold::2])
             for trust, example in itertools.product(_TRUSTS, examples[1 - fold :: 2]):
                 counts = example.confusion(
-                    _moved(self.start, trust * x), self.n_threads, self.memory
+                    _moved(self._resolved, trust * x), self.n_threads, self.memory
                 )
                 confusions[trust] = confusions[trust] + counts
         # So few images are a noisy test, so each step further must pay.
         return max(_TRUSTS, key=lambda trust: mean_iou(confusions[trust]) - 0.01 * trust)
 
     def _ascend(self, examples: Sequence[Example]) -> Array:
-        start, rng = self.start, np.random.default_rng(self.seed)
+        start, rng = self._resolved, np.random.default_rng(self.seed)
         counts = np.array([example.counts for example in examples])
-        scales = [
-            example.scene.intensity(start.value_range, self.n_threads) for example in examples
-        ]
         overlaps = counts[:, None] * np.array([[0.85], [1.15]])  # Until each is sampled.
         adam, rounds = (
-            _Adam(counts.any(axis=0), self.steps),
+            _Adam(counts.sum(axis=0) > 0, self.steps),
             -(-self.steps * _BATCH // len(examples)),
         )
         order = np.concatenate([rng.permutation(len(examples)) for _ in range(rounds)])
 
         def task(i: int) -> Task:
-            sample = examples[i].sample(min(start.sigma_gamma, start.sigma_alpha), rng)
+            sample = examples[i].sample(start.sigma_gamma, rng)
             overlaps[i] *= 1 - sample.cover  # The sample's own figures take the place of these.
             share = sample.cover * counts[i].sum() / max(1, np.count_nonzero(sample.truth >= 0))
             nudges = rng.choice([-_NUDGE, _NUDGE], len(_BANDWIDTHS))
-            return Task(sample, examples[i].scene.is_log, scales[i], overlaps.sum(0), share, nudges)
+            return Task(
+                sample,
+                examples[i].scene.is_log,
+                self._scales[examples[i]],
+                overlaps.sum(0),
+                share,
+                nudges,
+            )
 
         for batch in order[: self.steps * _BATCH].reshape(-1, _BATCH):
             at_x = functools.partial(gradient, _moved(start, adam.x))
