@@ -27,13 +27,21 @@ Nodata = Annotated[float | None, Option(help="The image's value for missing pixe
 Spacing = Annotated[
     str | None, Option(help="A voxel's size on each axis, such as 3,1,1. [default: NIfTI's, or 1]")
 ]
-W1 = Annotated[float | None, Option(help="The appearance kernel's weight. [default: 5]")]
-W2 = Annotated[float | None, Option(help="The smoothness kernel's weight. [default: 3]")]
-Alpha = Annotated[
-    float | None, Option(help="The appearance kernel's reach. [default: 80, or 20 for grey]")
+W1 = Annotated[float | None, Option(help="The appearance kernel's weight. [default: 6]")]
+W2 = Annotated[
+    float | None, Option(help="The smoothness kernel's weight. [default: 3, or 10 for 5+ bands]")
 ]
-Beta = Annotated[float | None, Option(help="Its width in 8-bit levels. [default: 4]")]
-Gamma = Annotated[float | None, Option(help="The smoothness kernel's reach. [default: 3]")]
+Alpha = Annotated[
+    float | None, Option(help="The appearance kernel's reach. [default: 67, or 30 for grey]")
+]
+Beta = Annotated[float | None, Option(help="Its width in 8-bit levels. [default: 3]")]
+Gamma = Annotated[
+    float | None, Option(help="The smoothness kernel's reach. [default: 2, or 3 for 5+ bands]")
+]
+W3 = Annotated[
+    float | None, Option(help="The context kernel's weight. [default: -2, or 0 with --w1]")
+]
+Delta = Annotated[float | None, Option(help="The context kernel's reach. [default: 80]")]
 Iterations = Annotated[int | None, Option(help="Mean-field updates. [default: 10]")]
 ValueRange = Annotated[
     str | None, Option(help="The values that stand for black and white, such as 0,4095.")
@@ -64,6 +72,8 @@ def refine(
     sigma_alpha: Alpha = None,
     sigma_beta: Beta = None,
     sigma_gamma: Gamma = None,
+    w3: W3 = None,
+    sigma_delta: Delta = None,
     temperature: Annotated[float | None, Option(help="Divides log P. [default: 1]")] = None,
     normalization: Annotated[str | None, Option(help="symmetric (the default) or none.")] = None,
     iterations: Iterations = None,
@@ -103,6 +113,8 @@ def fit(
     sigma_alpha: Alpha = None,
     sigma_beta: Beta = None,
     sigma_gamma: Gamma = None,
+    w3: W3 = None,
+    sigma_delta: Delta = None,
     iterations: Iterations = None,
     value_range: ValueRange = None,
     steps: Annotated[int | None, Option(help="Gradient steps. [default: 200]")] = None,

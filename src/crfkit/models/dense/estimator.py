@@ -36,12 +36,13 @@ class DenseCRF(BaseEstimator):  # type: ignore[misc]
     Parameters
     ----------
     w1, sigma_alpha, sigma_beta
-        The appearance kernel. `sigma_alpha` is by default 80, or 20 for a grey image.
+        The appearance kernel. By default `w1` is 6, and `sigma_alpha` 67, or 30 for grey.
         `sigma_beta` is in 8-bit levels, and may have a value for each band.
     w2, sigma_gamma
-        The smoothness kernel.
+        The smoothness kernel. By default they are 3 and 2, or 10 and 3 for over four bands.
     w3, sigma_delta
         The context kernel. A negative weight keeps large regions from swallowing small ones.
+        By default it is -2 for a picture's probabilities, and 0 once `w1` is given.
     temperature, bias
         How far to trust the probabilities, and a score to add for each class.
     compatibility
@@ -72,12 +73,12 @@ class DenseCRF(BaseEstimator):  # type: ignore[misc]
     def __init__(
         self,
         *,
-        w1: float = Parameters.w1,
-        w2: float = Parameters.w2,
+        w1: float | None = Parameters.w1,
+        w2: float | None = Parameters.w2,
         sigma_alpha: float | None = Parameters.sigma_alpha,
         sigma_beta: ArrayLike = Parameters.sigma_beta,
-        sigma_gamma: float = Parameters.sigma_gamma,
-        w3: float = Parameters.w3,
+        sigma_gamma: float | None = Parameters.sigma_gamma,
+        w3: float | None = Parameters.w3,
         sigma_delta: float = Parameters.sigma_delta,
         temperature: float = Parameters.temperature,
         bias: ArrayLike | None = None,

@@ -91,7 +91,7 @@ class Example:
         anchor = np.unravel_index(rng.choice(self._anchors), scene.shape)
         thinning = (scene.n_points / _FEWEST_POINTS) ** (1 / len(scene.shape))
         strides = [
-            int(np.clip(min(round(finest / step), thinning), 1, _WIDEST_STRIDE))
+            int(np.clip(min(round(1.5 * finest / step), thinning), 1, _WIDEST_STRIDE))
             for step in scene.spacing
         ]
         thinned = [-(-size // stride) for size, stride in zip(scene.shape, strides, strict=True)]

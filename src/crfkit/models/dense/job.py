@@ -116,7 +116,8 @@ class Job:
     def _context(self) -> list[int]:
         if self._margins is not None:
             return self._margins
-        terms = self._parameters.weights_and_reaches(self._intensity())
+        self._intensity()
+        terms = self._parameters.weights_and_reaches()
         reach = max((reach for weight, reach in terms if weight), default=0)
         return [math.ceil(min(_MARGIN * reach / step, 2**31)) for step in self._scene.spacing]
 
@@ -124,6 +125,7 @@ class Job:
         if self._scale is None:
             value_range = self._parameters.value_range
             self._scale = self._scene.intensity(value_range, self._n_threads, all_of_it)
+            self._parameters = self._parameters.settled(self._scale, self._scene.has_scores)
         return self._scale
 
     def _terms(self, patch: Patch) -> list[Term]:

@@ -1,8 +1,9 @@
 """The parameters of the dense CRF for images, checked, and the kernels that they stand for."""
 
+import copy
 import dataclasses
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -20,19 +21,20 @@ WEIGHTS = ("w1", "w2", "w3")
 REACHES = ("sigma_alpha", "sigma_gamma", "sigma_delta")
 """Each kernel's bandwidth in position."""
 ARRAYS = ("bias", "compatibility")
+_CHOSEN = ("w1", "w2", "w3", "sigma_alpha", "sigma_gamma")  # None follows the input.
 
 
 @dataclass(frozen=True, eq=False)
 class Parameters:
     """See `crfkit.DenseCRF` for the meaning of each."""
 
-    w1: float = 5.0
-    w2: float = 3.0
+    w1: float | None = None
+    w2: float | None = None
     sigma_alpha: float | None = None
-    sigma_beta: Any = 4.0
-    sigma_gamma: float = 3.0
-    w3: float = 0.0
-    sigma_delta: float = 40.0
+    sigma_beta: Any = 3.0
+    sigma_gamma: float | None = None
+    w3: float | None = None
+    sigma_delta: float = 80.0
     temperature: float = 1.0
     bias: Any = None
     compatibility: Any = None
@@ -45,13 +47,14 @@ class Parameters:
     def __post_init__(self) -> None:
         """Check each, and keep it in the plain form that a model file gives back."""
         plain: dict[str, Any] = {}
-        for name in WEIGHTS:
-            plain[name] = checks.number(
-                name, getattr(self, name), -checks.MAX_WEIGHT, checks.MAX_WEIGHT
-            )
-        for name in REACHES:
-            if name != "sigma_alpha" or self.sigma_alpha is not None:
-                (plain[name],) = checks.lengths(name, getattr(self, name), 1)
+        for name in (*WEIGHTS, *REACHES):
+            value = getattr(self, name)
+            if value is None and name in _CHOSEN:
+                continue
+            if name in WEIGHTS:
+                plain[name] = checks.number(name, value, -checks.MAX_WEIGHT, checks.MAX_WEIGHT)
+            else:
+                (plain[name],) = checks.lengths(name, value, 1)
         per_band = checks.numbers("sigma_beta", self.sigma_beta)
         sigmas = checks.lengths("sigma_beta", self.sigma_beta, max(1, per_band.size))
         plain["sigma_beta"] = sigmas if per_band.ndim else sigmas[0]
@@ -87,13 +90,29 @@ class Parameters:
     def unary(self, values: Array, is_log: bool, n_threads: int) -> Unary:
         return unaries.tempered(values, is_log, self.floor, n_threads, self.temperature, self.bias)
 
-    def appearance_reach(self, scale: Intensity) -> float:
-        """Far-off pixels of one colour are mostly one thing. Those of one grey level are not."""
-        return self.sigma_alpha or (80.0 if scale.is_colour else 20.0)
+    def settled(self, scale: Intensity, has_scores: bool) -> Self:
+        """With a value for each parameter that was left to the input."""
+        is_spectral = scale.projection is not None
+        # The context kernel offsets the default w1, so published parameters come without it. It
+        # also needs evidence at every pixel, and would undo the smoothing of spectra.
+        suits_context = has_scores and not is_spectral and is_normalised(self.normalization)
+        chosen = {
+            "w1": 6.0,
+            "w3": -2.0 if self.w1 is None and suits_context else 0.0,
+            # Far-off pixels of one colour are mostly one thing. Those of one grey level are not.
+            "sigma_alpha": 67.0 if scale.is_colour else 30.0,
+            # Spectra are mostly classified pixel by pixel, which leaves speckle.
+            "w2": 10.0 if is_spectral else 3.0,
+            "sigma_gamma": 3.0 if is_spectral else 2.0,
+        }
+        result = copy.copy(self)
+        result.__dict__.update(
+            {name: chosen[name] for name in _CHOSEN if getattr(self, name) is None}
+        )
+        return result
 
-    def weights_and_reaches(self, scale: Intensity) -> list[tuple[float, float]]:
-        appearance = self.w1, self.appearance_reach(scale)
-        return [appearance, (self.w2, self.sigma_gamma), (self.w3, self.sigma_delta)]
+    def weights_and_reaches(self) -> list[tuple[float, float]]:
+        return [(getattr(self, w), getattr(self, r)) for w, r in zip(WEIGHTS, REACHES, strict=True)]
 
     def colour_bandwidths(self, scale: Intensity, n_bands: int) -> list[float]:
         if isinstance(self.sigma_beta, float):
@@ -105,11 +124,11 @@ class Parameters:
         return [sigmas[band] for band in scale.bands]
 
     def kernels(self, patch: Patch, scale: Intensity, spacing: list[float]) -> list[Kernel]:
-        """Appearance, smoothness and context, in that order."""
+        """Appearance, smoothness and context, in that order. It needs `settled` parameters."""
         colours = scale.features(patch.image, patch.missing)
         sigmas, mu = self.colour_bandwidths(scale, len(patch.image)), self.compatibility
         result: list[Kernel] = []
-        for w, sigma in self.weights_and_reaches(scale):
+        for w, sigma in self.weights_and_reaches():
             is_first = not result
             if patch.positions is None:
                 per_axis = [sigma / step for step in spacing]

@@ -70,9 +70,8 @@ class Refiner:
         )
         own.check_classes(scene.n_classes)
         patch = scene.read(whole(scene.shape), n_threads)
-        kernels = own.kernels(
-            patch, scene.intensity(own.value_range, n_threads, patch), scene.spacing
-        )
+        scale = scene.intensity(own.value_range, n_threads, patch)
+        kernels = own.settled(scale, scene.has_scores).kernels(patch, scale, scene.spacing)
         unary, normalised = (
             own.unary(patch.values, scene.is_log, n_threads),
             is_normalised(own.normalization),

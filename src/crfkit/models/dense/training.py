@@ -173,12 +173,13 @@ class Trainer:
         self._scales = {
             e: e.scene.intensity(self.start.value_range, self.n_threads) for e in labelled
         }
-        reach = statistics.mode(map(self.start.appearance_reach, self._scales.values()))
-        self._resolved = dataclasses.replace(self.start, sigma_alpha=reach)
+        usual = statistics.mode(scale.is_colour for scale in self._scales.values())
+        typical = next(e for e in labelled if self._scales[e].is_colour == usual)
+        self._settled = self.start.settled(self._scales[typical], typical.scene.has_scores)
         is_few = 1 < len(labelled) < _FEWEST_IMAGES
         self._n_done, self._n_steps = 0, self.steps * (3 if is_few else 1)
         trust = self._trust(labelled) if is_few else 1
-        learned = _moved(self._resolved, trust * self._ascend(labelled))
+        learned = _moved(self._settled, trust * self._ascend(labelled))
         after = score(learned, examples, self.n_threads, self.memory)
         if after <= before:
             learned, after = self.start, before
@@ -191,14 +192,15 @@ class Trainer:
             x = self._ascend(examples[fold::2])
             for trust, example in itertools.product(_TRUSTS, examples[1 - fold :: 2]):
                 counts = example.confusion(
-                    _moved(self._resolved, trust * x), self.n_threads, self.memory
+                    _moved(self._settled, trust * x), self.n_threads, self.memory
                 )
                 confusions[trust] = confusions[trust] + counts
         # So few images are a noisy test, so each step further must pay.
         return max(_TRUSTS, key=lambda trust: mean_iou(confusions[trust]) - 0.01 * trust)
 
     def _ascend(self, examples: Sequence[Example]) -> Array:
-        start, rng = self._resolved, np.random.default_rng(self.seed)
+        start, rng = self._settled, np.random.default_rng(self.seed)
+        finest = min(reach for _, reach in start.weights_and_reaches())
         counts = np.array([example.counts for example in examples])
         overlaps = counts[:, None] * np.array([[0.85], [1.15]])  # Until each is sampled.
         adam, rounds = (
@@ -208,7 +210,7 @@ class Trainer:
         order = np.concatenate([rng.permutation(len(examples)) for _ in range(rounds)])
 
         def task(i: int) -> Task:
-            sample = examples[i].sample(start.sigma_gamma, rng)
+            sample = examples[i].sample(finest, rng)
             overlaps[i] *= 1 - sample.cover  # The sample's own figures take the place of these.
             share = sample.cover * counts[i].sum() / max(1, np.count_nonzero(sample.truth >= 0))
             nudges = rng.choice([-_NUDGE, _NUDGE], len(_BANDWIDTHS))
