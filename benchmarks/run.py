@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 
 import corpora
+import dense
 import numpy as np
 import peers
 import pycrfsuite
@@ -191,7 +192,7 @@ JOBS = [file_to_model, python_features, all_pairs, elastic_net, start_up, other_
 
 def main(data, *names):
     data = Path(data).resolve()
-    jobs = {job.__name__: job for job in JOBS}
+    jobs = {job.__name__: job for job in [*JOBS, *dense.JOBS]}
     os.environ["OMP_NUM_THREADS"] = "2"
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)

@@ -15,8 +15,8 @@ from crfkit._native.vectors import at, filled, lanes, load, store
 from crfkit.dense.embedding import BLOCK
 from crfkit.dense.transfer import read_block, write_block
 
-WIDEST = 2.0
-"""The largest bandwidth, in pixels, at which this beats the lattice."""
+WIDEST = {1: 2.0, 2: 2.0, 3: 4.0}
+"""For each number of axes, the largest bandwidth in cells at which this beats the lattice."""
 
 _REACH = 3  # Bandwidths.
 _RUN = (0,) * 8

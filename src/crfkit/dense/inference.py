@@ -118,8 +118,11 @@ def _iterate(
     passing = state if always_writes else state._replace(marginals=marginals[:0])
 
     def update(local_scores: Array, slices: bool, splats: bool) -> tuple[float, float]:
-        arguments = unary, valid.ravel(), local_scores, passing if splats else state, slices, splats
-        sums = lattices.run(lambda band: sweep(band, *arguments, lattices.tile), clears=splats)
+        fuses = splats and lattices.has_spare
+        arguments = unary, valid.ravel(), local_scores, passing if fuses else state, slices, fuses
+        sums = lattices.run(lambda band: sweep(band, *arguments, lattices.tile), clears=fuses)
+        if splats and not fuses:
+            lattices.splat(marginals)
         changed, drift = map(sum, zip(*sums, strict=True))
         return changed / n_valid, drift / n_valid
 

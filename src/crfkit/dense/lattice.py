@@ -16,11 +16,12 @@ from crfkit.dense.mesh import Mesh, find_vertices
 from crfkit.dense.transfer import Band
 
 _LARGE_BYTES = 1 << 19
+_SPARE_BYTES = 1 << 25  # The most for a second table.
 
 
 def bytes_per_vertex(n_dims: int, n_classes: int) -> int:
-    """A row in each of two tables, a place in each axis's chains, and the hash table's share."""
-    return 8 * tight_padding(n_classes).width + 4 * (n_dims + 1) + 40
+    """A row of the table, a place in each axis's chains, and the hash table's share."""
+    return 4 * tight_padding(n_classes).width + 4 * (n_dims + 1) + 40
 
 
 def mass_correction(n_dims: int) -> float:
@@ -35,7 +36,8 @@ def _runs(lengths: Sequence[int]) -> list[slice]:
 class Lattices:
     """The lattices of several kernels over the same points, stored to be swept together.
 
-    They share two tables of values: one to slice, and one to splat into at the same time.
+    They share a table of values. If it is small, `has_spare` says that there is a second one, to
+    splat into while the first is sliced.
     Normalised, each filter is D^-1/2 K D^-1/2, where D holds the row sums of K.
     """
 
@@ -77,7 +79,11 @@ class Lattices:
         if spaces:
             flat_counts = np.concatenate(counts).ravel()
             self._on_bands(lambda band: self._finish(band, flat_counts))
-        self._source, self._target = aligned_empty(table_shape), aligned_empty(table_shape)
+        self._source = self._target = aligned_empty(table_shape)
+        self.has_spare = self._source.nbytes <= _SPARE_BYTES
+        if self.has_spare:
+            budget.take(self._source.nbytes)
+            self._target = aligned_empty(table_shape)
         width = padding(n_classes).width
         scratch = aligned_empty((n_bands, 3 * width + 4, BLOCK))
         scratch.fill(0)
@@ -113,6 +119,9 @@ class Lattices:
 
         return self._on_bands(run_band)
 
+    def splat(self, values: Array) -> None:
+        self.run(lambda band: transfer.splat(band, values, self.tile))
+
     def blur(self, couplings: Sequence[float | Array], transposed: bool = False) -> None:
         """Blur what was splatted, ready to slice. Each lattice's coupling multiplies its rows."""
         self._source, self._target = self._target, self._source
@@ -124,7 +133,7 @@ class Lattices:
     ) -> Array:
         """The sum over the lattices of coupling @ (filtered `values`), both (classes, points)."""
         out = np.empty_like(values)
-        self.run(lambda band: transfer.splat(band, values, self.tile))
+        self.splat(values)
         self.blur(couplings, transposed)
         self.run(lambda band: transfer.slice_into(band, out, self.tile), clears=False)
         return out

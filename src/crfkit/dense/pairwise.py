@@ -22,7 +22,7 @@ def is_normalised(normalization: str) -> bool:
 
 
 def _suits_grid(space: Space) -> bool:
-    return not space.values.size and len(space.sizes) <= 3 and min(space.scales) >= 1 / grid.WIDEST
+    return not space.values.size and min(space.scales) * grid.WIDEST.get(len(space.sizes), 0) >= 1
 
 
 def _times(coupling: float | Array, values: Array) -> Array:
