@@ -13,7 +13,7 @@ from PIL import Image
 import crfkit
 
 
-def _race(work, image, probabilities, setting, iterations=5, rounds=7):
+def _race(work, image, probabilities, setting, iterations=5, rounds=5, calls=3):
     """The two take turns, so that a slow spell of the machine falls on both."""
     options, unary = (
         SETTINGS[setting] | {"iterations": iterations},
@@ -22,8 +22,8 @@ def _race(work, image, probabilities, setting, iterations=5, rounds=7):
     crfkit.refine(image, probabilities, **options)
     times = []
     for _ in range(rounds):
-        peer_seconds, theirs = timed(lambda: dense_peer.infer(image, unary, **options))
-        our_seconds, ours = timed(lambda: crfkit.refine(image, probabilities, **options), 3)
+        peer_seconds, theirs = timed(lambda: dense_peer.infer(image, unary, **options), calls)
+        our_seconds, ours = timed(lambda: crfkit.refine(image, probabilities, **options), calls)
         times.append((peer_seconds, our_seconds))
     peer, own = map(statistics.median, zip(*times, strict=True))
     same = (theirs.argmax(axis=0) == ours.argmax(axis=0).ravel()).mean()
@@ -49,8 +49,8 @@ def dense_speed(data):
         )
         _race("2 classes", image, np.stack([network[0], network[1:].sum(axis=0)]), setting)
         many = image_data.likely_everywhere(150, (375, 500))
-        _race("150 classes, all likely", image, many, setting, rounds=3)
-        _race("64 x 64 crop", image[crop].copy(), network[:, *crop].copy(), setting, rounds=51)
+        _race("150 classes, all likely", image, many, setting, rounds=3, calls=1)
+        _race("64 x 64 crop", image[crop].copy(), network[:, *crop].copy(), setting, calls=21)
 
 
 def dense_large(data):
@@ -64,7 +64,7 @@ def dense_large(data):
         np.save("probabilities.npy", planes)
         np.save("energies.npy", dense_peer.energies(planes))
         for setting in SETTINGS:
-            _race(work, image, planes, setting, rounds=1 if planes.size > 1e8 else 3)
+            _race(work, image, planes, setting, rounds=1, calls=1 if planes.size > 1e8 else 5)
             runs = (
                 process("python", dense_peer.__file__, side, setting) for side in ("peer", "own")
             )

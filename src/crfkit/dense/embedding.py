@@ -270,5 +270,6 @@ def _follow_links(rows: Array, ahead: Array, keeps_lone: bool, heads: Array, cha
 
 
 def empty_slots(n_keys: int) -> Array:
-    """A hash table that so many keys fill to a third at most."""
-    return np.zeros(1 << math.ceil(math.log2(3 * n_keys)), np.uint32)
+    """A hash table that so many keys fill to a third at most, or less while it fits the cache."""
+    size = max(3 * n_keys, min(12 * n_keys, 1 << 17))
+    return np.zeros(1 << math.ceil(math.log2(size)), np.uint32)

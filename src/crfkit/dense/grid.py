@@ -3,14 +3,15 @@
 A lattice for such a kernel has about a vertex for each pixel, which is slow and large.
 """
 
+import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from crfkit._native.jit import Array, kernel, step
 from crfkit._native.products import add_product
-from crfkit._native.threads import run_shares
+from crfkit._native.threads import map_items, shares
 from crfkit._native.vectors import at, filled, lanes, load, store
 from crfkit.dense.embedding import BLOCK
 from crfkit.dense.transfer import read_block, write_block
@@ -45,7 +46,7 @@ def _convolve_slices(
     _convolve(source, (index - radius) * size, size, taps, first, last, out, size)
 
 
-@kernel
+@step
 def _smooth(
     plane: Array,
     norms: Array,
@@ -75,6 +76,20 @@ def _smooth(
                 plane[z, y, x] = factor * norms[z, y, x] * others
 
 
+@kernel
+def _smooth_all(
+    planes: Array,
+    norms: Array,
+    taps: tuple[Array, ...],
+    gain: float,
+    own: float,
+    buffers: tuple[Array, ...],
+) -> None:
+    for k in range(len(planes)):
+        _smooth(planes[k], norms, taps, gain, own, buffers)
+
+
+@functools.lru_cache(maxsize=64)
 def _taps(bandwidth: float, size: int) -> Array:
     radius = min(math.ceil(_REACH * bandwidth), size - 1)
     distances = np.arange(-radius, radius + 1) / bandwidth
@@ -102,15 +117,17 @@ class GridFilter:
         """Filter (classes, points) in place."""
         depth, height, width = self._shape
 
-        def run(thread: int, planes: Iterator[Array]) -> None:
-            if thread not in self._buffers:
-                sizes = self.norms.size, height * width * (depth > 1), width, width
-                self._buffers[thread] = tuple(np.zeros(n + 2 * _SLACK, np.float32) for n in sizes)
-            for plane in planes:
-                _smooth(plane, self.norms, self._taps, gain, self._own, self._buffers[thread])
+        planes = values.reshape(-1, *self._shape)
 
-        n_threads = min(self._n_threads, values.size // _FEWEST_VALUES)
-        run_shares(run, list(values.reshape(-1, *self._shape)), n_threads)
+        def run(share: tuple[int, int]) -> None:
+            if share[0] not in self._buffers:
+                sizes = self.norms.size, height * width * (depth > 1), width, width
+                self._buffers[share[0]] = tuple(np.zeros(n + 2 * _SLACK, np.float32) for n in sizes)
+            filter_ = self.norms, self._taps, gain, self._own, self._buffers[share[0]]
+            _smooth_all(planes[slice(*share)], *filter_)
+
+        n_shares = max(1, min(self._n_threads, len(planes), values.size // _FEWEST_VALUES))
+        map_items(run, shares(len(planes), n_shares), n_shares)
 
 
 @kernel

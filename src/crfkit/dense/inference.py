@@ -91,7 +91,7 @@ def solve(
     budget.take(4 * valid.size * (n_classes + 2))
     weights = [abs(term.coupling) for term in terms if isinstance(term.coupling, float)]
     if schedule.normalised and len(weights) == len(terms):
-        pooled = pooling.pool(unary, valid.ravel(), n_threads)
+        pooled = pooling.pool(unary, valid.ravel(), sum(weights), n_threads)
         if pooled:
             state, report = _iterate(pooled.unary, valid, terms, schedule, budget.less(pooled.size))
             if pooled.was_harmless(state, sum(weights)):

@@ -67,7 +67,7 @@ class Lattices:
 
         self._meshes, counts = [], [np.empty((0, 1), np.float32)]
         for space, *found in zip(spaces, *self._on_bands(find), strict=True):
-            self._meshes.append(Mesh([keys for keys, _ in found], len(space.scales), n_bands))
+            self._meshes.append(Mesh([keys for keys, _ in found], len(space.scales), n_threads))
             if normalised:
                 counts.append(np.concatenate([sums for _, sums in found])[:, None])
                 self._meshes[-1].blur(counts[-1], 1.0, tight_padding(1).tile)

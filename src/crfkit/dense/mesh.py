@@ -19,7 +19,7 @@ from crfkit.dense.embedding import BLOCK, LINKED, Space, Vertices
 from crfkit.dense.memory import Budget
 
 _FEWEST_VALUES = 1 << 19  # A smaller share of a blur is not worth waking a thread for.
-_FEWEST_VERTICES = 1 << 13  # Nor is a smaller share of the linking.
+_FEWEST_VERTICES = 1 << 12  # Nor is a smaller share of the linking.
 
 
 def find_vertices(

@@ -19,8 +19,7 @@ from crfkit.dense.transfer import bands, prefetch_block, read_block, write_block
 
 MAX_ERROR = 1e-3
 
-_UNLIKELY = 0.05  # The most for a pooled class, relative to each point's likeliest.
-_UNLIKELY_TOGETHER = 0.15
+_LARGEST_POOL = 0.3  # Of each point's likeliest class. A member may have half of that.
 _SAMPLED_BLOCKS = 256
 
 
@@ -88,7 +87,7 @@ class Pooled(NamedTuple):
 
     def was_harmless(self, state: State, weight: float) -> bool:
         peak = float(state.marginals[-1].max())
-        return peak < _UNLIKELY_TOGETHER and weight * peak**2 <= MAX_ERROR
+        return peak < 0.1 and weight * peak**2 <= MAX_ERROR
 
     def expand(self, state: State, n_threads: int) -> State:
         marginals = aligned_empty(self.whole.values.shape)
@@ -107,25 +106,26 @@ class Pooled(NamedTuple):
         map_items(run, bands(len(self.valid), n_threads), n_threads)
 
 
-def pool(unary: Unary, valid: Array, n_threads: int) -> Pooled | None:
+def pool(unary: Unary, valid: Array, weight: float, n_threads: int) -> Pooled | None:
     """The same problem with fewer classes, unless too few are unlikely to save any work."""
     n_classes = len(unary.values)
     if n_classes <= 4:
         return None
+    limit = min(_LARGEST_POOL, 0.03 + 0.04 * weight)  # Heavy terms shrink the pool's marginal.
     planes = np.zeros((2 * n_classes + 1, BLOCK), np.float32)
     stride = len(valid) // (BLOCK * _SAMPLED_BLOCKS) | 1
     _find_peaks(unary, valid, stride, planes[n_classes:], planes[:n_classes])
     peaks = planes[:n_classes].max(axis=1)
     # Lanes that padding would waste may as well hold classes.
-    width = max(4, tight_padding(int(np.count_nonzero(peaks > _UNLIKELY)) + 1).width)
-    while width <= 0.7 * n_classes:
+    width = max(4, tight_padding(int(np.count_nonzero(peaks > limit / 2)) + 1).width)
+    while width <= 0.8 * n_classes:
         groups = np.full(n_classes, width - 1)
         groups[np.sort(np.argsort(-peaks)[: width - 1])] = np.arange(width - 1)
         pooled = Pooled(
             unary, valid, groups, unary._replace(values=aligned_empty((width, len(valid))))
         )
         pooled.regroup(pooled.unary.values, unary.values[:0], n_threads)
-        if pooled.unary.values[-1].max() <= _UNLIKELY_TOGETHER:
+        if pooled.unary.values[-1].max() <= limit:
             return pooled
         width *= 2
     return None

@@ -15,7 +15,8 @@ from crfkit._native.vectors import Tile, at, filled, lanes, load, prefetch, stor
 from crfkit.dense.embedding import BLOCK, LINKED
 
 _LINE = 16  # Values in a cache line.
-_AHEAD = 24
+_AHEAD = 32
+_CACHED_VALUES = 1 << 17
 _FEWEST_BLOCKS = 64  # A shorter band is not worth waking a thread for.
 _ROW = LINKED - np.uint32(1)
 
@@ -168,17 +169,22 @@ def blur(table: Array, gain: float, tile: Tile, chains: Array, spans: Array) -> 
 @step
 def _blur_chains(table: Array, gain: float, chains: Array, tile: Tile) -> None:
     """Convolve each chain with gain * [1/2, 1, 1/2], in place."""
-    last = len(chains) - 1
-    for lane in range(0, table.shape[1], lanes(tile)):
-        behind, here = filled(0, table, tile), load(table, (chains[0] & _ROW, lane), tile)
-        for i in range(len(chains)):
-            _prefetch_row(table[at(chains, min(i + _AHEAD, last)) & _ROW], lane, tile)
-            half = np.float32(chains[i] >> np.uint32(31)) * np.float32(0.5)
-            ahead = load(table, (at(chains, min(i + 1, last)) & _ROW, lane), tile)
-            store(
-                table, (chains[i] & _ROW, lane), np.float32(gain) * (behind + here + half * ahead)
-            )
-            behind, here = half * here, ahead
+    flat, width, last = table.reshape(-1), table.shape[1], len(chains) - 1
+    is_large, factor = table.size > _CACHED_VALUES, np.float32(gain)
+    for lane in range(0, width, lanes(tile)):
+        entry = chains[0]
+        place = (entry & _ROW) * width + lane
+        behind, here = filled(0, flat, tile), load(flat, place, tile)
+        for i in range(1, len(chains)):
+            if is_large:
+                _prefetch_row(flat, (at(chains, min(i + _AHEAD, last)) & _ROW) * width + lane, tile)
+            half = np.float32(entry >> np.uint32(31)) * np.float32(0.5)  # 0 at a chain's end.
+            entry = at(chains, i)
+            next_place = (entry & _ROW) * width + lane
+            ahead = load(flat, next_place, tile)
+            store(flat, place, factor * (behind + here + half * ahead))
+            behind, here, place = half * here, ahead, next_place
+        store(flat, place, factor * (behind + here))
 
 
 @kernel
