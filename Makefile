@@ -9,6 +9,8 @@ demo: .venv/has-core
 	$(BIN)/crfkit train $(CORPUS)/train.txt -o build/ingredients.crf
 	$(BIN)/crfkit eval build/ingredients.crf $(CORPUS)/test.txt
 	$(BIN)/crfkit tag build/ingredients.crf $(CORPUS)/new.txt
+	$(BIN)/python examples/flower.py build
+	$(BIN)/crfkit refine build/flower.png build/flower.npy -o build/labels.png --picture build/comparison.png
 
 test: .venv/has-test
 	$(BIN)/ruff check .

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from crfkit.models.metrics import evaluate
     from crfkit.models.tagger import Tagger
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "CRF",
     "DenseCRF",
