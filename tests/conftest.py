@@ -1,7 +1,10 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
+from scipy.ndimage import gaussian_filter
+from scipy.special import softmax
 
 settings.register_profile(
     "seeded",
@@ -33,3 +36,20 @@ def ingredients():
         return [[[row[column] for row in sequence] for sequence in rows] for column in (0, 1)]
 
     return (*read("train.txt"), *read("test.txt"))
+
+
+def make_scene(shape=(48, 64), n_classes=3, seed=0):
+    """(image, probabilities, truth): coloured blobs, and a blurred, noisy guess at them."""
+    rng = np.random.default_rng(seed)
+    blobs = gaussian_filter(rng.normal(size=(n_classes, *shape)), [0] + [6] * len(shape))
+    truth = blobs.argmax(axis=0)
+    colours = rng.permuted(np.tile(np.linspace(20, 235, n_classes), (3, 1)), axis=1).T
+    image = (colours[truth] + rng.normal(0, 3, (*shape, 3))).round().astype(np.uint8)
+    logits = 2 * np.equal.outer(range(n_classes), truth) + rng.normal(0, 3, blobs.shape)
+    probabilities = softmax(gaussian_filter(logits, [0] + [1.5] * len(shape)), axis=0)
+    return image, probabilities.astype(np.float32), truth
+
+
+@pytest.fixture
+def scene():
+    return make_scene()

@@ -32,7 +32,7 @@ W2 = Annotated[
     float | None, Option(help="The smoothness kernel's weight. [default: 3, or 10 for 5+ bands]")
 ]
 Alpha = Annotated[
-    float | None, Option(help="The appearance kernel's reach. [default: 67, or 30 for grey]")
+    float | None, Option(help="The appearance kernel's reach. [default: 67 for colour, or else 30]")
 ]
 Beta = Annotated[float | None, Option(help="Its width in 8-bit levels. [default: 3]")]
 Gamma = Annotated[

@@ -1,5 +1,6 @@
 """How the process starts and ends: signals, the log, and errors as one line."""
 
+import contextlib
 import gc
 import logging
 import os
@@ -17,7 +18,8 @@ def _stop(number: int, _: FrameType | None) -> NoReturn:
     for path in list(unfinished_outputs):
         path.unlink(missing_ok=True)
     show_cursor = b"\x1b[?25h\n" if os.isatty(2) else b""
-    os.write(2, show_cursor + b"crfkit: interrupted\n")
+    with contextlib.suppress(OSError):  # The terminal may be gone.
+        os.write(2, show_cursor + b"crfkit: interrupted\n")
     os._exit(128 + number)
 
 
@@ -33,6 +35,8 @@ class _ToStandardError(logging.Handler):
 def main() -> None:
     signal.signal(signal.SIGINT, _stop)
     signal.signal(signal.SIGTERM, _stop)
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
+        signal.signal(signal.SIGHUP, _stop)
     log = logging.getLogger("crfkit")
     log.addHandler(_ToStandardError())
     log.setLevel(logging.INFO)

@@ -53,6 +53,11 @@ def _parameters(options: Options) -> Parameters:
 
 
 def _reading(options: Options) -> Reading:
+    if options["labels"] and (options["logits"] or options.get("scribbles")):
+        raise InputError("--labels goes with neither --logits nor --scribbles")
+    if options["unknown"] is not None and not (options["labels"] or options.get("scribbles")):
+        raise InputError("--unknown is for --labels or --scribbles")
+    spacing = _listed(options, "spacing", float)
     return Reading(
         options["logits"],
         options["labels"],
@@ -60,7 +65,7 @@ def _reading(options: Options) -> Reading:
         options["confidence"],
         _listed(options, "class_values", int),
         options["nodata"],
-        _listed(options, "spacing", float),
+        spacing[0] if spacing and len(spacing) == 1 else spacing,
     )
 
 
@@ -76,6 +81,10 @@ def _destinations(options: Options, scenes: list[Sources]) -> list[list[Any]]:
         for folder in filter(None, given):
             if rasters.suffix(folder) in rasters.READABLE and not folder.is_dir():
                 raise InputError(f"{folder}: for a folder of images, each output is a folder")
+            if folder.resolve() in (path.parent.resolve() for path in filter(None, scenes[0])):
+                raise InputError(
+                    f"{folder}: outputs here would overwrite an input, or pass for one"
+                )
             folder.mkdir(parents=True, exist_ok=True)
         destinations = []
         for sources in scenes:
@@ -96,13 +105,21 @@ def _destinations(options: Options, scenes: list[Sources]) -> list[list[Any]]:
 def _refine_one(
     options: Options,
     parameters: Parameters,
+    reading: Reading,
     sources: Sources,
     paths: list[Any],
     show: Callable[[float], None],
 ) -> Job:
     labels, marginals, picture = paths
     with contextlib.ExitStack() as resources:
-        opened, done = files.open_scene(sources, _reading(options), resources), 0
+        opened, done = files.open_scene(sources, reading, resources), 0
+        if (
+            marginals
+            and options["image"].is_dir()
+            and len(opened.scene.shape) == 3
+            and marginals.suffix in (".tif", ".tiff")
+        ):
+            marginals = marginals.with_suffix(".npy")  # TIFF has no place for a fourth axis.
         comparison = picture and Comparison(opened.scene, picture)
         with (
             files.outputs(opened, labels, marginals) as write,
@@ -126,7 +143,7 @@ def refine(options: Options) -> None:
     scenes = files.paired(
         Sources(*(options[name] for name in ("image", "scores", "scribbles", "mask")))
     )
-    destinations = _destinations(options, scenes)
+    reading, destinations = _reading(options), _destinations(options, scenes)
     with _progress(options) as show:
         for index, (sources, paths) in enumerate(zip(scenes, destinations, strict=True)):
 
@@ -137,7 +154,7 @@ def refine(options: Options) -> None:
 
             show_share(0)
             try:
-                job = _refine_one(options, parameters, sources, paths, show_share)
+                job = _refine_one(options, parameters, reading, sources, paths, show_share)
             except InputError as error:
                 if len(scenes) == 1:
                     raise
@@ -154,6 +171,16 @@ def refine(options: Options) -> None:
     _log.info(f"Wrote {what}{options['output']} after {time.perf_counter() - started:.1f} s.")
 
 
+def _allow_many_open_files() -> None:
+    """Fitting reads each array and raster by window, again and again, so all stay open."""
+    with contextlib.suppress(ImportError, ValueError, OSError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = 10_240 if hard == resource.RLIM_INFINITY else hard
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
 def fit(options: Options) -> None:
     from crfkit.models.dense import training  # It imports SciPy, which refining does without.
 
@@ -164,6 +191,7 @@ def fit(options: Options) -> None:
         Sources(options["images"], options["scores"], None, options["mask"], options["masks"])
     )
     check_output(options["output"], *(path for sources in scenes for path in sources))
+    _allow_many_open_files()
     steps = training.STEPS if options["steps"] is None else options["steps"]
     with contextlib.ExitStack() as resources, _progress(options) as show:
         examples = []

@@ -15,6 +15,8 @@ MAX_WEIGHT = 1e6
 
 
 def numbers(name: str, values: Any) -> Array:
+    if isinstance(values, np.ma.MaskedArray) and np.any(values.mask):
+        raise InputError(f"{name} cannot be a masked array here: give a mask")
     try:
         array = np.asarray(values)
     except (TypeError, ValueError, RuntimeError) as error:

@@ -39,17 +39,20 @@ def energy(
     n_threads = thread_count(n_jobs)
     values, is_log, valid = unaries.checked(probabilities, logits, mask, n_threads)
     unary = unaries.tempered(values, is_log, floor, n_threads)
-    return total(labels, unary, valid, terms, is_normalised(normalization), exact, n_threads)
+    checked = kernels.terms(terms, valid, len(values))
+    return total(labels, unary, valid, checked, is_normalised(normalization), exact, n_threads)
 
 
 def total(
     labels: ArrayLike,
     unary: Unary,
     valid: Array,
-    terms: Sequence[Kernel],
+    terms: Sequence[Term],
     normalised: bool,
     exact: bool | None,
     n_threads: int,
+    temperature: float = 1.0,
+    bias: Array | None = None,
 ) -> float:
     n_classes, points = len(unary.values), np.flatnonzero(valid)
     array = checks.numbers("labels", labels)
@@ -62,8 +65,9 @@ def total(
     floored = np.maximum(
         unary.values[chosen, points], unary.floor * peak[points].astype(np.float64)
     )
-    result = -float(np.log(floored / mass[points]).sum())
-    for space, coupling in kernels.terms(terms, valid, n_classes):
+    result = -float(np.log(floored / mass[points]).sum()) / temperature
+    result -= 0 if bias is None else float(bias[chosen].sum(dtype=np.float64))
+    for space, coupling in terms:
         mu = -coupling if isinstance(coupling, np.ndarray) else coupling * (1 - np.eye(n_classes))
         if len(points) <= EXACT_POINTS if exact is None else exact:
             result += _over_all_pairs(space, points, chosen, mu, normalised, n_threads)

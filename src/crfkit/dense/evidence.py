@@ -14,6 +14,7 @@ from crfkit.dense.resize import Resizer
 from crfkit.errors import InputError
 
 CONFIDENCE = 0.7
+_VOID = 255  # It marks unlabelled pixels in most data sets, and the foreground in binary masks.
 _LOWEST_LOGIT = -1e30  # In place of -inf, which cannot be interpolated.
 
 
@@ -49,8 +50,12 @@ class Scores:
 
     def read(self, window: Window, valid: Array | None) -> tuple[Array, Array | None]:
         data, missing = self.layers.read(window)
-        values = unaries.as_planes(data)
+        values = unaries.as_planes(data, len(data) > 1 and not self.is_log)
         if missing is not None:
+            # A file's nodata value, such as 0 or 255, may be a true score of some of the classes.
+            if data.dtype.kind == "f":
+                nothing = np.float32(-math.inf if self.is_log else 0)
+                values = unaries.as_planes(np.where(missing & (values != 0), nothing, values))
             valid = both(valid, ~missing.all(axis=0))
         if len(values) > 1:
             return values, valid
@@ -76,11 +81,18 @@ def distinct_values(name: str, layers: Layers) -> list[int]:
             data.dtype.kind == "f"
             and (wrong := np.isinf(values) | (values != np.trunc(values))).any()
         ):
-            raise InputError(f"{name} must be whole numbers, not {values[wrong][0]:g}")
+            raise InputError(f"{name} must be whole numbers, not {values[wrong][0]}")
         found.update(map(int, values[: checks.MAX_CLASSES + 2]))
         if len(found) > checks.MAX_CLASSES + 1:
             raise InputError(f"{name} have over {checks.MAX_CLASSES:,} different values")
     return sorted(found)
+
+
+def check_no_void(present: list[int]) -> None:
+    if _VOID in present and _VOID - 1 not in present and present != [0, _VOID]:
+        raise InputError(
+            f"is the label {_VOID} unknown, or a class? Name the unknown value, or the classes"
+        )
 
 
 def class_codes(classes: Any) -> list[int]:
@@ -117,7 +129,9 @@ class Labels:
         if classes is None:
             if len(present) < 2:
                 raise InputError(f"the labels show under two classes ({present}): name the classes")
-            self.codes, possible = class_codes(max(2, present[-1] + 1)), present
+            check_no_void(present)
+            numbered = present if present == [0, _VOID] else max(2, present[-1] + 1)
+            self.codes, possible = class_codes(numbered), present
         else:
             self.codes = possible = class_codes(classes)
         if strays := set(present) - set(self.codes):
@@ -131,7 +145,7 @@ class Labels:
             raise InputError(f"confidence must be over 1/{len(possible)}, not {confidence}")
         is_possible = np.isin(self.codes, possible).astype(np.float32)
         self._doubt = is_possible * np.float32((1 - confidence) / (len(possible) - 1))
-        self._uniform, self._confidence = is_possible / len(possible), confidence
+        self._uniform, self.confidence = is_possible / len(possible), confidence
 
     def indices(self, window: Window, valid: Array | None) -> tuple[Array, Array | None]:
         data, missing = self.layers.read(window)
@@ -148,12 +162,31 @@ class Labels:
         values = np.where(indices < 0, self._uniform.reshape(shape), self._doubt.reshape(shape))
         known = np.flatnonzero(indices >= 0)
         values = unaries.as_planes(values)
-        values.reshape(len(values), -1)[indices.ravel()[known], known] = self._confidence
+        values.reshape(len(values), -1)[indices.ravel()[known], known] = self.confidence
         return values
 
     def read(self, window: Window, valid: Array | None) -> tuple[Array, Array | None]:
         indices, valid = self.indices(window, valid)
         return self.probabilities(indices), valid
+
+
+def _enlarged(
+    source: Scores | Labels, resizer: Resizer, valid: Array | None, n_threads: int
+) -> tuple[Array, Array]:
+    coarse, known = source.read(resizer.source, None)
+    if valid is not None:  # A cell may hold NaN if all its points are masked.
+        is_nan = np.isnan(coarse.min(axis=0))
+        if is_nan.any() and not (resizer.nearest(is_nan) & valid).any():
+            known = both(known, ~is_nan)
+    known = unaries.with_mass(coarse, source.is_log, known, n_threads, corner(resizer.source))
+    # A missing cell adds the same to every class, and so does not vote.
+    coarse = np.where(known, np.maximum(coarse, _LOWEST_LOGIT), 0)
+    if not source.is_log:
+        coarse /= np.where(known, coarse.sum(axis=0), 1)
+    values = resizer.linear(coarse, n_threads)
+    return values, both(
+        valid, np.ones(values.shape[1:], bool) if known.all() else resizer.nearest(known)
+    )
 
 
 def read_evidence(
@@ -163,20 +196,15 @@ def read_evidence(
     window: Window,
     valid: Array | None,
     n_threads: int,
-) -> tuple[Array, Array]:
-    """Checked values as (classes, *window) on the grid `shape`, and the points that take part."""
-    is_log = source.is_log
+) -> tuple[Array, Array, Array | None]:
+    """Checked values as (classes, *window), the points that take part, and any that are certain."""
+    is_log, pinned = source.is_log, None
     if source.layers.grid == shape:
         values, valid = source.read(window, valid)
         valid = unaries.with_mass(values, is_log, valid, n_threads, corner(window))
     else:
-        resizer = Resizer(source.layers.grid, shape, window)
-        coarse, known = source.read(resizer.source, None)
-        known = unaries.with_mass(coarse, is_log, known, n_threads, corner(resizer.source))
-        # A missing cell adds the same to every class, and so does not vote.
-        values = resizer.linear(np.where(known, np.maximum(coarse, _LOWEST_LOGIT), 0), n_threads)
-        valid = both(
-            valid, np.ones(values.shape[1:], bool) if known.all() else resizer.nearest(known)
+        values, valid = _enlarged(
+            source, Resizer(source.layers.grid, shape, window), valid, n_threads
         )
     if scribbles:
         indices, _ = scribbles.indices(window, None)
@@ -184,4 +212,5 @@ def read_evidence(
         values, replacements = values.copy(), scribbles.probabilities(indices[marked])
         with np.errstate(divide="ignore"):
             values[:, marked] = np.log(replacements) if is_log else replacements
-    return values, np.ascontiguousarray(valid)
+        pinned = marked if scribbles.confidence == 1 else None
+    return values, np.ascontiguousarray(valid), pinned

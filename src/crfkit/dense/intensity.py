@@ -17,7 +17,7 @@ from crfkit.errors import InputError
 MAX_BANDS = 4096
 _MOST_COLOURS = 4
 _MOST_RANGED_BANDS = 8
-_SPECTRAL_SPREAD = 40.0
+_SPECTRAL_SPREAD = 25.0
 _SAMPLE_POINTS = 1 << 14
 _FEWEST_LEVELS = 16
 _FARTHEST = 1e30
@@ -29,7 +29,7 @@ class Intensity(NamedTuple):
     bands: Array
     low: Array
     gain: Array
-    typical: Array | None
+    typical: Array
     is_colour: bool
     """Whether it has bands that differ, and so is not grey."""
     is_8_bit: bool
@@ -37,7 +37,6 @@ class Intensity(NamedTuple):
 
     def features(self, data: Array, missing: Array | None) -> Array:
         """(*grid, features) from (bands, *grid). Where a point is masked, they may be anything."""
-        missing = None if self.typical is None else missing
         if len(self.bands) < len(data):
             data, missing = data[self.bands], None if missing is None else missing[self.bands]
         is_byte = self.is_8_bit and self.projection is None
@@ -49,7 +48,9 @@ class Intensity(NamedTuple):
         with np.errstate(all="ignore"):
             levels = np.subtract(data, self.low.astype(precision)[per_band], order="C")
             levels *= self.gain.astype(precision)[per_band]
-            if missing is not None and self.typical is not None:
+            if missing is not None:
+                if is_byte:  # In a picture, a band that equals the nodata value is still a colour.
+                    missing = missing & ~((levels > -0.5) & (levels < 255.5))
                 np.copyto(levels, self.typical[per_band], where=missing)
             if (
                 self.is_8_bit
@@ -83,7 +84,8 @@ def at_a_glance(part: Array, value_range: Any) -> Intensity | None:
     is_colour = n_bands == 3 and bool((part[0] != part[2]).any())
     if part.dtype != np.uint8 or value_range is not None or not (is_colour or n_bands == 1):
         return None
-    return Intensity(np.arange(n_bands), np.zeros(n_bands), np.ones(n_bands), None, is_colour, True)
+    zeros = np.zeros(n_bands)
+    return Intensity(np.arange(n_bands), zeros, zeros + 1, zeros, is_colour, True)
 
 
 def sample(parts: Iterable[tuple[Array, Array | None, Array]], n_points: int) -> Array:
@@ -108,16 +110,21 @@ def sample(parts: Iterable[tuple[Array, Array | None, Array]], n_points: int) ->
 
 
 def _are_whole(levels: Array) -> bool:
-    return not (np.abs(levels - np.rint(levels)) > 0.1).any()  # float16 is off by up to 0.07.
+    return not (np.abs(levels - np.rint(levels)) > 0.1).any()
 
 
 def _picture_gain(values: Array) -> float | None:
     """255 or 1, if the values follow one of the two conventions for pictures."""
-    low, high = values[:, -2].min(), values[:, -1].max()
+    known = values[~np.isnan(values)]
+    low, high = known.min(), known.max()
     for gain in (255.0, 1.0):
-        if low >= 0 and high * gain <= 255.1 and (high * gain > 127 or _are_whole(values * gain)):
-            # Faint floats are all nearly 0, and so nearly whole.
-            return gain if high * gain > 0.9 else None
+        if low >= 0 and high * gain <= 255.1:
+            levels = known * gain
+            # The tolerance is relative, since faint floats are all nearly 0. It allows for float16.
+            if (np.abs(levels - np.rint(levels)) <= 1e-3 * levels).all():
+                return gain
+            fits_each_band = (values[:, -1] * gain > 1).all()
+            return gain if fits_each_band and np.mean(np.unique(levels) > 127) > 0.01 else None
     return None
 
 
@@ -180,9 +187,5 @@ def fit(values: Array, value_range: Any) -> Intensity:
     elif value_range is None and len(bands) > _MOST_COLOURS:
         projection, variances = _principal_axes(levels, 3)
         projection *= _SPECTRAL_SPREAD / (math.sqrt(variances.sum()) or 1)
-    # In a picture, a colour that equals the nodata value in one band is still that colour.
-    is_picture = is_8_bit and n_bands <= _MOST_COLOURS
     is_colour = bool(np.ptp(levels, axis=0).max() > 0.5)
-    return Intensity(
-        bands, low, gain, None if is_picture else typical, is_colour, is_8_bit, projection
-    )
+    return Intensity(bands, low, gain, typical, is_colour, is_8_bit, projection)

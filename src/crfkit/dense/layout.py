@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,8 +11,13 @@ from crfkit.dense import checks
 from crfkit.dense.layers import Layers, middle
 from crfkit.errors import InputError
 
-_SAME, _SCALED, _SQUARE, _FAR_SMALLER = range(4)
-_FEW_CHANNELS, _MANY_CHANNELS = 4, 16
+_SAME, _RESIZED, _FAR_SMALLER = range(3)
+_FEW_BANDS, _MANY_BANDS = 4, 16
+
+
+class Reading(NamedTuple):
+    image: Layers
+    scores: Layers
 
 
 def _likeness(coarse: Sequence[int], grid: Sequence[int]) -> int | None:
@@ -19,63 +25,66 @@ def _likeness(coarse: Sequence[int], grid: Sequence[int]) -> int | None:
     if coarse == grid:
         return _SAME
     pairs = list(zip(coarse, grid, strict=False))
-    if len(coarse) != len(grid) or len(grid) == 1 or any(m > n for m, n in pairs):
+    if len(coarse) != len(grid) or any(m > n for m, n in pairs):
         return None
     smaller = [(m, n) for m, n in pairs if m < n]
     if len(smaller) < 2:  # A volume's slices may keep their number.
         return None
-    if max(n / (m + 1) for m, n in smaller) < min(n / max(m - 1, 1e-9) for m, n in smaller):
-        return _SCALED
-    if len({m for m, _ in smaller}) == 1:
-        return _SQUARE
+    has_one_factor = max(n / (m + 1) for m, n in smaller) < min(n / (m - 0.999) for m, n in smaller)
+    if has_one_factor or len({m for m, _ in smaller}) == 1:
+        return _RESIZED
     return _FAR_SMALLER if all(2 * m <= n + 1 for m, n in smaller) else None
 
 
 def _adds_up(scores: Layers) -> bool:
     """Whether the channels have the same sum at each point, as probabilities do."""
+    if scores.n_channels == 1:
+        return False
+    values = scores.read(middle(scores.grid))[0]
     with np.errstate(all="ignore"):
-        sums = scores.read(middle(scores.grid))[0].sum(axis=0, dtype=np.float64)
-    sums = sums[np.isfinite(sums) & (sums > 0)]
-    return bool(len(sums) and any(np.allclose(sums, total, 0.02) for total in (1, 100, 255)))
+        sums = values.sum(axis=0, dtype=np.float64)
+    is_used = np.isfinite(sums) & (sums > 0)
+    values, sums = values[:, is_used], sums[is_used]
+    # A foreground that is the same everywhere adds up too, and so may one of a few points.
+    is_telling = len(sums) > 8 and (values != values[:, :1]).any()
+    return bool(len(sums) and np.allclose(sums, sums[0] if is_telling else 1, 0.02))
 
 
-def _preference(reading: tuple[Layers, Layers]) -> tuple[bool, bool, bool]:
+def _preference(reading: Reading) -> tuple[bool, bool, bool]:
     image, scores = reading
     return scores.channel_axis == -1, image.channel_axis == 0, scores.channel_axis is None
 
 
-def _is_plausible(image: Layers, scores: Layers, is_log: bool) -> bool:
-    """A volume with a wrong first or last size must not pass for a picture with many bands."""
-    if scores.channel_axis != image.channel_axis or image.n_channels <= _MANY_CHANNELS:
-        return True
-    return not is_log and _adds_up(scores)
+def _choose(found: dict[int, list[Reading]], is_log: bool) -> tuple[Reading, bool]:
+    """The likeliest reading, and whether its probabilities are what shows it."""
+    best = sorted(found[min(found)], key=_preference)
+    rivals = best if _SAME in found else [*best, *found.get(_FAR_SMALLER, ())]
+    if len(rivals) > 1 and not is_log:
+        for reading in rivals:
+            if _adds_up(reading.scores):
+                return reading, True
+    pictures = (r for r in best if len(r.image.grid) == 2 and r.image.n_channels <= _FEW_BANDS)
+    foregrounds = (r for r in best if r.scores.n_channels == 1)
+    return next(itertools.chain(pictures, foregrounds, best)), False
 
 
-def _choose(readings: list[tuple[Layers, Layers]], is_log: bool) -> tuple[Layers, Layers]:
-    if len(readings) == 1:
-        return readings[0]
-    readings.sort(key=_preference)
-    with_classes = [pair for pair in readings if pair[1].n_channels > 1]
-    for image, scores in () if is_log else with_classes:
-        if _adds_up(scores):
-            return image, scores
-    # What is left is mostly a volume's foreground, against a picture with a class for each band.
-    for image, scores in readings:
-        if len(image.grid) == 2 and image.n_channels <= _FEW_CHANNELS:
-            return image, scores
-    for image, scores in with_classes if is_log else ():
-        if image.n_channels <= min(_MANY_CHANNELS, min(image.grid) // 4) and len(image.grid) == 2:
-            raise InputError(
-                f"the image {image.array.shape} and the logits {scores.array.shape} could be a "
-                "picture with its classes or a volume with its foreground: give a spacing for each "
-                "axis of the grid"
-            )
-    return next((pair for pair in readings if pair[1].n_channels == 1), readings[0])
+def _is_doubtful(reading: Reading, is_log: bool) -> bool:
+    """Whether three axes may well be a picture where this reads a volume, or the reverse."""
+    image, scores = reading
+    if len(image.array.shape) != 3:
+        return False
+    if len(image.grid) == 3:  # Against bands, with labels in colour or scores in a batch of one.
+        thinnest = min(image.grid[0], image.grid[2])
+        is_thin = 3 <= thinnest <= (_MANY_BANDS if is_log else _FEW_BANDS)
+        return scores.n_channels == 1 and is_thin and 4 * thinnest <= sorted(image.grid)[1]
+    # Against a volume whose foreground has a few slices too many or too few.
+    has_many = image.n_channels > (_MANY_BANDS if is_log else _FEW_BANDS)
+    is_near = abs(image.n_channels - scores.n_channels) <= image.n_channels / 4
+    is_alike = has_many and is_near and scores.channel_axis == image.channel_axis
+    return is_alike and (is_log or not _adds_up(scores))
 
 
-def match(
-    images: list[Layers], scores: list[Layers], name: str, n_axes: int | None
-) -> tuple[Layers, Layers]:
+def match(images: list[Layers], scores: list[Layers], name: str, n_axes: int | None) -> Reading:
     """The readings of the two that share a grid. `n_axes` is the grid's, if that is known."""
     images = [image for image in images if len(image.grid) in ((n_axes,) if n_axes else (2, 3))]
     if not images:
@@ -83,29 +92,37 @@ def match(
             f"the image must have {n_axes or '2 or 3'} axes for its grid, and may have a last one "
             "for its bands" + ("" if n_axes else ". A point cloud needs positions")
         )
-    found: dict[int, list[tuple[Layers, Layers]]] = {}
-    for image, score in itertools.product(images, scores):
-        likeness = _likeness(score.grid, image.grid)
-        is_guess = len(images) > 1 and len(scores) > 1
-        if likeness is not None and not (
-            is_guess and not _is_plausible(image, score, name == "logits")
-        ):
-            found.setdefault(likeness, []).append((image, score))
-    if found:
-        return _choose(found[min(found)], name == "logits")
-    raise InputError(_mismatch(images, scores, name))
-
-
-def _mismatch(images: list[Layers], scores: list[Layers], name: str) -> str:
-    def distance(reading: tuple[Layers, Layers]) -> tuple[float, ...]:
-        image, score = reading
-        ratios = (abs(math.log(m / n)) for m, n in zip(score.grid, image.grid, strict=False))
-        is_odd = image.n_channels > _MANY_CHANNELS or min(image.grid) <= _FEW_CHANNELS
-        return len(image.grid) != len(score.grid), is_odd, sum(ratios), *_preference(reading)
-
-    image, score = min(itertools.product(images, scores), key=distance)
-    return (
-        f"the {name} {tuple(score.array.shape)} do not fit the image {tuple(image.array.shape)}: "
-        f"read as the grids {score.grid} and {image.grid}, "
-        f"{checks.differences(score.grid, image.grid)}. A coarser map must cover the same area"
+    readings, is_log = list(map(Reading._make, itertools.product(images, scores))), name == "logits"
+    found: dict[int, list[Reading]] = {}
+    for reading in readings:
+        if (likeness := _likeness(reading.scores.grid, reading.image.grid)) is not None:
+            found.setdefault(likeness, []).append(reading)
+    shapes = (
+        f"the {name} {tuple(scores[0].array.shape)}",
+        f"the image {tuple(images[0].array.shape)}",
     )
+    if not found:
+        image, closest = min(readings, key=_distance)
+        raise InputError(
+            f"{shapes[0]} do not fit {shapes[1]}: read as the grids {closest.grid} and "
+            f"{image.grid}, {checks.differences(closest.grid, image.grid)}. "
+            "A coarser map must cover the same area"
+        )
+    reading, is_sure = _choose(found, is_log)
+    if not (is_sure or n_axes or len(images) == 1) and _is_doubtful(reading, is_log):
+        axes = scores[0].array.shape, images[0].array.shape
+        volume = (
+            f"As a volume, {checks.differences(*axes)}. " if len(reading.image.grid) == 2 else ""
+        )
+        raise InputError(
+            f"{shapes[1]} with {shapes[0]} could be a picture or a volume. {volume}Check the "
+            "shapes, or give a spacing for each axis of the grid"
+        )
+    return reading
+
+
+def _distance(reading: Reading) -> tuple[float, ...]:
+    image, scores = reading
+    ratios = (abs(math.log(m / n)) for m, n in zip(scores.grid, image.grid, strict=False))
+    is_odd = image.n_channels > _MANY_BANDS or min(image.grid) <= _FEW_BANDS
+    return len(image.grid) != len(scores.grid), is_odd, sum(ratios), *_preference(reading)

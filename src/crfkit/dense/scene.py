@@ -24,6 +24,8 @@ class Patch(NamedTuple):
     values: Array
     """(classes, *grid): probabilities, or logits if the scene's `is_log`."""
     valid: Array
+    pinned: Array | None
+    """The points whose likeliest class is certain."""
     positions: Array | None
     origin: tuple[int, ...]
 
@@ -58,6 +60,7 @@ class Scene:
         if scores is None and labels is None:
             raise InputError("give probabilities, logits or labels")
         self.positions = None if positions is None else _checked_positions(positions, spacing)
+        spacing = None if spacing is None else checks.numbers("spacing", spacing).tolist()
         n_axes = 1 if positions is not None else np.size(spacing) if np.ndim(spacing) else None
         if image is None and self.positions is not None:
             image = np.zeros(len(self.positions), np.uint8)
@@ -124,7 +127,7 @@ class Scene:
         if self._mask:
             flags, unflagged = self._mask.read(window)
             valid = both(valid, (flags[0] != 0) & (True if unflagged is None else ~unflagged[0]))
-        values, valid = read_evidence(
+        values, valid, pinned = read_evidence(
             self._source, self._scribbles, self.shape, window, valid, n_threads
         )
         origin = corner(window)
@@ -133,13 +136,18 @@ class Scene:
         positions = None if self.positions is None else self.positions[window]
         if positions is not None:
             _check_finite("coordinate", positions.T, None, valid, origin)
-        return Patch(image, missing, values, valid, positions, origin)
+        return Patch(image, missing, values, valid, pinned, positions, origin)
 
     def intensity(
         self, value_range: Any, n_threads: int, all_of_it: Patch | None = None
     ) -> Intensity:
         """The scale of the whole scene. It is the same however the scene is read."""
-        if known := intensity.at_a_glance(self._image.read(middle(self.shape))[0], value_range):
+        part, missing = self._image.read(middle(self.shape))
+        if (
+            missing is None
+            and not self._mask
+            and (known := intensity.at_a_glance(part, value_range))
+        ):
             return known
         windows = slabs(self.shape, self.n_bands + self.n_classes)
         patches = [all_of_it] if all_of_it else (self.read(w, n_threads) for w in windows)

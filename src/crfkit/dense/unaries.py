@@ -33,8 +33,13 @@ def _inspect(values: Array, zero: Any, first: int, last: int, flags: Array) -> N
                 chunk[i] |= np.uint8((value > zero) * _HAS_MASS | (not is_good) * _IS_BAD)
 
 
-def as_planes(array: Array) -> Array:
+def as_planes(array: Array, is_scale_free: bool = False) -> Array:
     """Float32 in C order. A value that is too large becomes infinite, for the checks to find."""
+    if is_scale_free and array.dtype.kind == "f" and array.itemsize > 4:  # Such as likelihoods.
+        peaks = array.max(axis=0)
+        is_extreme = (peaks > 0) & (peaks < math.inf) & ((peaks < 1e-25) | (peaks > 1e25))
+        if is_extreme.any():
+            array = array / np.where(is_extreme, peaks, 1)
     with np.errstate(over="ignore"):
         return np.require(array, np.float32, ("C", "A", "W"))
 
@@ -83,7 +88,7 @@ def checked(
     if array.ndim < 2 or not array.size:
         raise InputError(f"{name} must be (classes, *grid) and not empty, not {array.shape}")
     check_class_count(len(array))
-    values = as_planes(array)
+    values = as_planes(array, not is_log)
     valid = None if mask is None else checks.grid_mask(mask, array.shape[1:])
     return values, is_log, with_mass(values, is_log, valid, n_threads)
 
@@ -123,14 +128,13 @@ def tempered(
     n_threads: int,
     temperature: float = 1.0,
     bias: Any = None,
-    in_place: bool = False,
 ) -> Unary:
     """Probabilities in proportion to exp(bias) * (the floored P) ^ (1 / temperature)."""
     flat, floor = values.reshape(len(values), -1), checks.number("floor", floor, LOWEST_FLOOR, 1)
     if not is_log and temperature == 1 and bias is None:
         return Unary(flat, floor)
     offsets = np.array(np.zeros(len(flat)) if bias is None else bias, np.float32)
-    out = flat if in_place else np.empty_like(flat)
+    out = np.empty_like(flat)
 
     def run(blocks: range) -> None:
         rule = is_log, math.log(floor), 1 / temperature, offsets

@@ -1,14 +1,13 @@
 """Pictures, rasters, volumes and arrays, by the end of their name."""
 
 import contextlib
-import importlib.util
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
 from crfkit.errors import InputError
-from crfkit.formats.rasters import arrays, geotiff, nifti, pictures
+from crfkit.formats.rasters import arrays, geotiff, nifti, pictures, tiff
 from crfkit.formats.rasters.raster import Layout, Raster, Role, Write, check_fits, decoding
 
 _TIFF, _NIFTI, _ARRAYS = (".tif", ".tiff"), (".nii", ".nii.gz"), (".npy", ".npz")
@@ -44,16 +43,13 @@ def open_raster(
         raise InputError(f"{path}: the name must end in one of {', '.join(READABLE)}")
     with decoding(path):
         if kind in _NIFTI:
-            return nifti.read(path, limit)
+            return nifti.read(path, role, limit)
         if kind in _ARRAYS:
             return arrays.read(path, role, limit)
-        if pictures.needs_gdal(path) or (kind in _TIFF and role == "scores" and _has_rasterio()):
-            return geotiff.read(path, role, resources)
-        return pictures.read(path, role)
-
-
-def _has_rasterio() -> bool:
-    return importlib.util.find_spec("rasterio") is not None
+        found = tiff.directories(path)
+        if pictures.is_deep_png(path) if found is None else not tiff.is_plain(path, found):
+            return geotiff.read(path, role, found is not None, resources)
+        return pictures.read(path, role, tiff.pages(found or []))
 
 
 def raster_output(
@@ -65,7 +61,7 @@ def raster_output(
         raise InputError(f"{path}: an output's name must end in one of {', '.join(WRITABLE)}")
     if path.exists() and not path.is_file():
         raise InputError(f"{path}: this is not an ordinary file")
-    if kind in _TIFF and (layout.like.geo is not None or layout.n_bands or _has_rasterio()):
+    if kind in _TIFF and len(layout.grid) == 2 and (layout.like.geo is not None or layout.n_bands):
         return geotiff.writer(path, layout)
     if kind != ".npy":
         check_fits(path, (3, *layout.shape), layout.dtype, limit)
@@ -85,9 +81,12 @@ def check_aligned(image: Raster, other: Raster) -> None:
                 f"{other.path} is in EPSG:{codes[1]}, and {image.path} in EPSG:{codes[0]}: "
                 "reproject one of them"
             )
-    slack = 0.6 * ours.cell if np.isclose(ours.cell, theirs.cell, 0.01, 0) else theirs.cell
-    if (gap := np.abs(ours.corners - theirs.corners).max()) > slack:
+    gaps = np.abs(ours.corners - theirs.corners).max(axis=1)
+    # A coarse grid's last cells may stick out.
+    if gaps[0] > 0.6 * theirs.cell or gaps.max() > max(
+        0.6 * ours.cell, theirs.cell - 0.4 * ours.cell
+    ):
         raise InputError(
             f"{other.path} does not cover the same place as {image.path}: a corner is "
-            f"{gap / ours.cell:.3g} cells off. Resample it to the image's grid"
+            f"{gaps.max() / ours.cell:.3g} cells off. Resample it to the image's grid"
         )

@@ -15,6 +15,7 @@ _NAMES = {
     "image": ("image",),
     "scores": ("probabilities", "probs", "softmax", "logits"),
     "labels": ("labels", "mask"),
+    "mask": ("mask",),
 }
 
 

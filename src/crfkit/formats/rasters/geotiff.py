@@ -1,8 +1,9 @@
 """GeoTIFF, and the TIFFs that Pillow cannot read, through rasterio and by window."""
 
 import contextlib
+import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,37 +23,64 @@ def _open(rasterio: Any, name: Any, *mode: str, **options: Any) -> Any:
         return rasterio.open(name, *mode, **options)
 
 
+def _has_alpha(dataset: Any) -> bool:
+    """GDAL calls any fourth byte band an alpha, even infrared. A real one is mostly on or off."""
+    if dataset.colorinterp[-1].name != "alpha":
+        return False
+    sample = dataset.read(out_shape=(dataset.count, *np.minimum(dataset.shape, 256)))
+    is_on = sample[-1] == (1 if sample.dtype.kind == "f" else np.iinfo(sample.dtype).max)
+    return bool(sample[:-1, is_on].any() and np.mean(is_on | (sample[-1] == 0)) > 0.9)
+
+
 class _Bands:
     """A dataset as an array (bands, H, W)."""
 
     def __init__(self, path: Path, dataset: Any, role: Role) -> None:
-        self._path, self._dataset = path, dataset
-        flags = {flag.name for band in dataset.mask_flag_enums for flag in band}
-        # GDAL calls any fourth byte band an alpha, even one of four classes.
-        self._is_masked = flags != {"all_valid"} and (role == "image" or "alpha" not in flags)
-        self._has_alpha, self._nodata = (
-            "alpha" in flags,
-            dataset.nodata if flags == {"nodata"} else None,
-        )
-        self._colours = palette(dataset) if role == "image" else None
-        self.shape = (dataset.count if self._colours is None else 3, *dataset.shape)
-        self.dtype = np.dtype(dataset.dtypes[0] if self._colours is None else np.uint8)
+        self._path, self._dataset, self._has_alpha = path, dataset, _has_alpha(dataset)
+        self._flags = {flag.name for band in dataset.mask_flag_enums for flag in band}
+        self._colours, count = None if role == "labels" else palette(dataset), dataset.count
+        self.dtype = np.dtype(dataset.dtypes[0])
+        if self._colours is not None:
+            is_grey = (self._colours == self._colours[:, :1]).all()
+            if role == "scores" and not is_grey:
+                raise InputError(f"{path}: this has a colour table: does it hold labels?")
+            if role != "image":
+                self._colours = self._colours.max(axis=1, keepdims=True)
+            self.dtype, count = self._colours.dtype, self._colours.shape[1]
+        self.shape = (count - self._has_alpha, *dataset.shape)
+        self._scaling = None
+        if role == "scores" and (set(dataset.scales), set(dataset.offsets)) != ({1}, {0}):
+            self.dtype = np.dtype(np.float32)
+            self._scaling = np.array([dataset.scales, dataset.offsets], self.dtype)[
+                :, : self.shape[0], None, None
+            ]
 
     def __getitem__(self, index: tuple[slice, slice, slice]) -> Array:
         window = tuple((part.start, part.stop) for part in index[1:])
         with decoding(self._path):
-            data, missing = self._dataset.read(window=window), None
-            if self._nodata is not None:  # GDAL would read it all again to compare.
-                missing = np.isnan(data) if np.isnan(self._nodata) else data == self._nodata
-            elif self._is_masked:
-                missing = (
-                    self._dataset.read_masks(1 if self._has_alpha else None, window=window) == 0
-                )
+            data, missing = self._dataset.read(window=window), np.array(False)
+            if self._has_alpha:
+                data, missing = data[:-1], data[-1] == 0
+            elif self._flags == {"nodata"} and data.dtype.kind != "f":
+                missing = data == self._dataset.nodata  # GDAL would read it all again.
+            elif not self._flags & {"all_valid", "alpha"}:
+                missing = self._dataset.read_masks(window=window) == 0
         if self._colours is not None:
             data = self._colours.T[:, data[0]]
-        if missing is None:
-            return np.asarray(data)
+        if self._scaling is not None:
+            data = (data * self._scaling[0] + self._scaling[1]).astype(self.dtype)
+            missing = missing.all(axis=0) if missing.ndim == 3 else missing
         return np.ma.masked_array(data, np.broadcast_to(missing, data.shape))
+
+
+def enlarged(
+    geo: dict[str, Any], coarse: Sequence[int], grid: Sequence[int]
+) -> dict[str, Any] | None:
+    """The place of a finer grid over the same area."""
+    if "transform" not in geo:
+        return geo if tuple(coarse) == tuple(grid) else None
+    t, (y, x) = geo["transform"], np.divide(coarse, grid).tolist()
+    return geo | {"transform": type(t)(t.a * x, t.b * y, t.c, t.d * x, t.e * y, t.f)}
 
 
 def palette(dataset: Any) -> Array | None:
@@ -65,18 +93,18 @@ def _geo(dataset: Any) -> tuple[dict[str, Any], Footprint | None]:
     geo = {"rpcs": dataset.rpcs} if dataset.rpcs else {}
     if dataset.transform.is_identity:
         points, crs = dataset.gcps
-        return geo | ({"gcps": points, "crs": crs} if points else {}), None
-    ends = [(0, 0), (0, dataset.height), (dataset.width, 0)]
-    corners = np.array([dataset.transform * end for end in ends])
+        return geo | ({"gcps": points, "crs": crs} if points else {"crs": dataset.crs}), None
+    ends = [(0, 0, 1), (0, dataset.height, 1), (dataset.width, 0, 1)]
+    corners = ends @ np.reshape(tuple(dataset.transform)[:6], (2, 3)).T
     footprint = Footprint(dataset.crs, corners, max(dataset.res))
     return geo | {"crs": dataset.crs, "transform": dataset.transform}, footprint
 
 
-def read(path: Path, role: Role, resources: contextlib.ExitStack) -> Raster:
+def read(path: Path, role: Role, is_tiff: bool, resources: contextlib.ExitStack) -> Raster:
     rasterio = extra("rasterio", "geo", path)
     resources.enter_context(rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES))
     # Naming the driver keeps GDAL from following a file that only points at others.
-    driver = "PNG" if path.suffix.lower() == ".png" else "GTiff"
+    driver = "GTiff" if is_tiff else "PNG"
     dataset = resources.enter_context(_open(rasterio, path.resolve(), driver=driver))
     if len(dataset.subdatasets) > 1:
         pages = []
@@ -92,15 +120,13 @@ def read(path: Path, role: Role, resources: contextlib.ExitStack) -> Raster:
 @contextlib.contextmanager
 def writer(path: Path, layout: Layout) -> Iterator[Write]:
     rasterio = extra("rasterio", "geo", path)
-    if len(layout.grid) != 2:
-        raise InputError(f"{path}: TIFF is written only in 2-D: write .npy, or .nii.gz")
     profile = {
         "driver": "GTiff",
         "height": layout.grid[0],
         "width": layout.grid[1],
         "count": layout.n_bands or 1,
         "dtype": layout.dtype.name,
-        "nodata": layout.nodata,
+        "nodata": math.nan if layout.n_bands else layout.nodata,
         "tiled": True,
         "blockxsize": _BLOCK,
         "blockysize": _BLOCK,
@@ -119,13 +145,16 @@ def writer(path: Path, layout: Layout) -> Iterator[Write]:
                     dataset.write_colormap(
                         1, dict(enumerate(map(tuple, layout.like.palette[:256].tolist())))
                     )
-                yield lambda window, values: dataset.write(
-                    values, window=tuple((part.start, part.stop) for part in window)
-                )
+
+                def write(window: tuple[slice, ...], values: Array) -> None:
+                    if layout.n_bands:
+                        values = np.where(values.any(axis=0), values, np.float32(np.nan))
+                    dataset.write(values, window=tuple((part.start, part.stop) for part in window))
+
+                yield write
             with _open(rasterio, name) as written:  # GDAL does not raise what fails as it closes.
                 if not all(written.block_size(1, *index) for index, _ in written.block_windows(1)):
                     raise rasterio.errors.RasterioError("a block is missing")
                 written.checksum(1)
-        except rasterio.errors.RasterioError as error:
-            cause = error.__cause__ or error
-            raise InputError(f"{path}: cannot be written: is the disk full? ({cause})") from None
+        except rasterio.errors.RasterioError:
+            raise InputError(f"{path}: cannot be written: is the disk full?") from None

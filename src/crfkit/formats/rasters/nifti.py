@@ -11,6 +11,7 @@ from crfkit.formats.rasters.raster import (
     Footprint,
     Layout,
     Raster,
+    Role,
     Write,
     check_fits,
     extra,
@@ -21,13 +22,16 @@ from crfkit.formats.text import atomic_output
 _MILLIMETRES = {"meter": 1e3, "micron": 1e-3}
 
 
-def read(path: Path, limit: Callable[[], int]) -> Raster:
+def read(path: Path, role: Role, limit: Callable[[], int]) -> Raster:
     volume = extra("nibabel", "nifti", path).load(path)
     proxy = volume.dataobj
     is_scaled = (proxy.slope, proxy.inter) != (1, 0)
     if is_scaled or path.suffix.lower() == ".gz":  # Otherwise nibabel maps the file.
         check_fits(path, volume.shape, np.float64 if is_scaled else proxy.dtype, limit)
     array, grid = np.asanyarray(proxy), volume.shape[:3]
+    grid = grid[:2] if grid[2:] == (1,) else grid
+    if is_scaled and role in ("labels", "mask") and np.abs(array - array.round()).max() < 0.05:
+        array = array.round()  # nibabel stores floats in an integer type with a slope.
     if array.dtype.names:  # RGB.
         array = np.stack([array[name] for name in array.dtype.names], axis=-1)
     unit = _MILLIMETRES.get(volume.header.get_xyzt_units()[0], 1)
@@ -49,6 +53,8 @@ def writer(path: Path, layout: Layout) -> Iterator[Write]:
     yield filling(array, layout)
     if layout.n_bands is not None:
         array = np.moveaxis(array, 0, -1).reshape(*[*layout.grid, 1][:3], -1)
+    elif like is not None:
+        array = array.reshape(like.shape[:3])
     if like is None:
         volume = nibabel.Nifti1Image(
             array, np.diag([*(layout.like.spacing or ()), 1, 1, 1, 1][:4]), dtype=array.dtype

@@ -1,12 +1,14 @@
 """PNG, JPEG and plain TIFF, through Pillow."""
 
 import contextlib
+import io
+import logging
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, ImageOps, ImageSequence
+from PIL import ExifTags, Image, ImageOps, ImageSequence
 
 from crfkit._native.jit import Array
 from crfkit.errors import InputError
@@ -15,31 +17,18 @@ from crfkit.formats.text import atomic_output
 
 _FORMATS = ["PNG", "JPEG", "TIFF", "BMP", "WEBP"]
 _AS_STORED = ("1", "L", "LA", "RGB", "RGBA", "I", "I;16", "I;16B", "F")
-_GEO_TAGS = {33550, 33922, 34264, 34735, 42113}
+_log = logging.getLogger("crfkit")
 
 
-def _open(path: Path) -> ImageFile.ImageFile:
-    with warnings.catch_warnings(action="ignore"):  # Pillow still refuses 179 million pixels.
-        return Image.open(path, formats=_FORMATS)
-
-
-def needs_gdal(path: Path) -> bool:
-    """Whether Pillow would drop something: a place on the map, bands, or half of each value."""
-    try:
-        with _open(path) as picture:
-            is_deep = picture.mode in ("RGB", "RGBA") and any(
-                ";16" in str(t[3]) for t in picture.tile
-            )
-            tags = getattr(picture, "tag_v2", {})
-            return (
-                is_deep or bool(_GEO_TAGS & set(tags)) or tags.get(277, 1) > len(picture.getbands())
-            )
-    except (OSError, Image.DecompressionBombError):
-        return path.suffix.lower() in (".tif", ".tiff")
+def is_deep_png(path: Path) -> bool:
+    """Whether it has 16 bits in each of several bands, of which Pillow would keep 8."""
+    with path.open("rb") as stream:
+        header = stream.read(26)
+    return header.startswith(b"\x89PNG") and header[24:] in (b"\x10\2", b"\x10\4", b"\x10\6")
 
 
 def _pixels(picture: Image.Image, role: Role) -> Array:
-    """(H, W, bands), with what is wholly transparent in an image masked."""
+    """(H, W, bands), with what is wholly transparent masked."""
     if role == "image" and "transparency" in picture.info and picture.mode in ("P", "RGB", "L"):
         picture = picture.convert("LA" if picture.mode == "L" else "RGBA")
     elif picture.mode not in _AS_STORED and not (picture.mode == "P" and role == "labels"):
@@ -53,27 +42,34 @@ def _pixels(picture: Image.Image, role: Role) -> Array:
     return np.ma.masked_array(colours, np.broadcast_to(is_clear, colours.shape))
 
 
-def read(path: Path, role: Role) -> Raster:
-    with _open(path) as stored, warnings.catch_warnings(action="ignore"):
-        if stored.format == "TIFF" and getattr(stored, "n_frames", 1) > 1:
-            pages = np.stack([_pixels(page, role) for page in ImageSequence.Iterator(stored)])
-            return Raster(path, pages[..., 0] if pages.shape[-1] == 1 else pages, "unknown")
+def read(path: Path, role: Role, pages: list[int]) -> Raster:
+    # Pillow warns of large pictures, and still refuses one of over 179 million pixels.
+    with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as stored:
+        if len(pages) > 1:
+            frames = ImageSequence.Iterator(stored)
+            stack = np.stack([_pixels(frames[page], role) for page in pages])
+            return Raster(path, stack[..., 0] if stack.shape[-1] == 1 else stack, "unknown")
         if role == "labels" and stored.format in ("JPEG", "MPO"):
             raise InputError(f"{path}: JPEG alters values, so it cannot hold labels: use PNG")
-        is_turned = stored.getexif().get(ExifTags.Base.Orientation, 1) != 1
-        picture = ImageOps.exif_transpose(stored) if is_turned else stored
+        picture: Image.Image = stored
+        if stored.getexif().get(ExifTags.Base.Orientation, 1) != 1:
+            _log.info(f"{path}: turned upright, as its EXIF tag asks.")
+            picture = ImageOps.exif_transpose(stored)
         pixels = _pixels(picture, role)
         if picture.mode == "P" and role == "labels":
             palette = np.array(picture.getpalette(), np.uint8).reshape(-1, 3)
-            return Raster(path, pixels, -1, palette=palette, is_turned=is_turned)
+            return Raster(path, pixels, -1, palette=palette)
+    if role == "mask":
+        is_lit = pixels.max(axis=-1) > (127 if stored.format in ("JPEG", "MPO") else 0)
+        return Raster(path, is_lit, None)
     if role != "image" and pixels.shape[-1] == 3:
         if (np.asarray(pixels) == np.asarray(pixels)[..., :1]).all():
-            return Raster(path, pixels[..., :1], -1)
-        if role == "labels":
+            pixels = pixels[..., :1]
+        elif role == "labels":
             return by_colour(path, pixels)
-        if stored.format != "TIFF":
+        elif stored.format != "TIFF" or stored.mode != "RGB":
             raise InputError(f"{path}: a colour picture is no probabilities: does it hold labels?")
-    return Raster(path, pixels, -1, is_turned=is_turned)
+    return Raster(path, pixels, -1, is_see_through=True)
 
 
 def by_colour(path: Path, pixels: Array) -> Raster:
@@ -86,21 +82,24 @@ def by_colour(path: Path, pixels: Array) -> Raster:
         )
     array = np.ma.masked_array(labels.reshape(pixels.shape[:2]), np.ma.getmaskarray(pixels)[..., 0])
     palette = (colours[:, None] >> shifts).astype(np.uint8)
-    return Raster(path, array, None, palette=palette, is_paletted_here=True)
+    return Raster(path, array, None, palette=palette, is_paletted_here=True, is_see_through=True)
 
 
 @contextlib.contextmanager
 def writer(path: Path, layout: Layout) -> Iterator[Write]:
     is_png = path.suffix.lower() == ".png"
-    if len(layout.grid) != 2 or layout.n_bands is not None:
-        raise InputError(f"{path}: this format holds only 2-D labels: write .npy, or .nii.gz")
+    if layout.n_bands is not None or (is_png and len(layout.grid) != 2):
+        raise InputError(f"{path}: this format cannot hold {layout.shape}: write .npy, or .nii.gz")
     if layout.dtype not in (np.uint8, np.uint16):
         raise InputError(f"{path}: this format holds only values from 0 to 65,534: write .npy")
     labels = np.empty(layout.grid, layout.dtype)
     yield filling(labels, layout)
     # The wider type may be there only for a nodata value that no pixel took.
-    picture = Image.fromarray(labels.astype(np.uint8) if labels.max() < 256 else labels)
-    if layout.like.palette is not None and picture.mode == "L":
-        picture.putpalette(layout.like.palette.tobytes().ljust(768, b"\0"))
+    narrow = labels.astype(np.uint8) if labels.max() < 256 else labels
+    first, *rest = map(Image.fromarray, narrow.reshape(-1, *layout.grid[-2:]))
+    if layout.like.palette is not None and first.mode == "L":
+        first.putpalette(layout.like.palette.tobytes().ljust(768, b"\0"))
+    encoded = io.BytesIO()  # Pillow reads a TIFF back as it adds pages.
+    first.save(encoded, "PNG" if is_png else "TIFF", save_all=bool(rest), append_images=rest)
     with atomic_output(path) as stream:
-        picture.save(stream, "PNG" if is_png else "TIFF")
+        stream.write(encoded.getbuffer())

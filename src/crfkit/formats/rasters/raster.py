@@ -12,7 +12,7 @@ import numpy as np
 from crfkit._native.jit import Array
 from crfkit.errors import InputError
 
-Role: TypeAlias = Literal["image", "scores", "labels"]
+Role: TypeAlias = Literal["image", "scores", "labels", "mask"]
 Write: TypeAlias = Callable[[tuple[slice, ...], Array], None]
 """Takes a window of the grid, and its values as (bands, *window)."""
 
@@ -38,8 +38,9 @@ class Raster:
     """(values, 3): the colour of each label."""
     is_paletted_here: bool = False
     """Whether the file has only colours, so that their numbers mean nothing elsewhere."""
+    is_see_through: bool = False
+    """Whether masked values are transparent, as around scribbles, and not missing data."""
     is_logits: bool = False
-    is_turned: bool = False
     geo: dict[str, Any] | None = None
     nifti: Any = None
 

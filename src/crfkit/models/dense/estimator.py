@@ -1,5 +1,6 @@
 """The dense CRF as a scikit-learn estimator."""
 
+import dataclasses
 import os
 import sys
 from collections.abc import Sized
@@ -16,11 +17,12 @@ from crfkit.dense.scene import Scene
 from crfkit.errors import InputError
 from crfkit.models.dense import training
 from crfkit.models.dense.examples import Example, naming
-from crfkit.models.dense.parameters import NAMES, Parameters
+from crfkit.models.dense.parameters import NAMES, REACHES, WEIGHTS, Parameters
 from crfkit.models.dense.refiner import Refiner
 from crfkit.models.progress import percent_bar
 
 _PER_IMAGE = ("logits", "labels", "mask", "positions")
+_LEARNED = (*WEIGHTS, *REACHES, "sigma_beta", "temperature", "bias")
 
 
 class DenseCRF(BaseEstimator):  # type: ignore[misc]
@@ -36,7 +38,7 @@ class DenseCRF(BaseEstimator):  # type: ignore[misc]
     Parameters
     ----------
     w1, sigma_alpha, sigma_beta
-        The appearance kernel. By default `w1` is 6, and `sigma_alpha` 67, or 30 for grey.
+        The appearance kernel. By default `w1` is 6, and `sigma_alpha` 67 for colour, or else 30.
         `sigma_beta` is in 8-bit levels, and may have a value for each band.
     w2, sigma_gamma
         The smoothness kernel. By default they are 3 and 2, or 10 and 3 for over four bands.
@@ -165,8 +167,12 @@ class DenseCRF(BaseEstimator):  # type: ignore[misc]
         return Parameters(**{name: getattr(self, name) for name in NAMES})
 
     def _refiner(self) -> Refiner:
-        is_fitted = hasattr(self, "refiner_")
-        return Refiner(self.refiner_.parameters if is_fitted else self._stated(), self.n_jobs)
+        parameters = self._stated()
+        if hasattr(self, "refiner_"):
+            parameters = dataclasses.replace(
+                parameters, **{n: self.parameters_[n] for n in _LEARNED}
+            )
+        return Refiner(parameters, self.n_jobs)
 
 
 def _examples(
@@ -188,7 +194,8 @@ def _examples(
     if len({len(values) for values in lists.values()}) > 1:
         found = ", ".join(f"{len(values)} {name}" for name, values in lists.items())
         raise InputError(f"each list needs an entry for each image, but there are {found}")
-    codes, examples = None if class_values is None else class_codes(class_values), []
+    named = inputs.get("classes") if class_values is None else class_values
+    codes, examples = None if named is None else class_codes(named), []
     for index, entries in enumerate(zip(*lists.values(), strict=True)):
         own, name = dict(zip(lists, entries, strict=True)), f"image {index}"
         with naming(name):

@@ -106,12 +106,13 @@ class Example:
         if scene.positions is not None:  # A cloud's order means nothing, so go by distance.
             distances = np.square(scene.positions - scene.positions[anchor]).sum(axis=1)
             chosen = (np.argpartition(distances, min(most, len(distances)) - 1)[:most],)
-        image, missing, values, valid, positions, _ = scene.read(tuple(window), 1)
+        image, missing, values, valid, _, positions, _ = scene.read(tuple(window), 1)
         patch = Patch(
             image[:, *chosen],
             None if missing is None else missing[:, *chosen],
             np.ascontiguousarray(values[:, *chosen]),
             np.ascontiguousarray(valid[chosen]),
+            None,
             None if positions is None else positions[chosen],
             (0,) * len(window),
         )

@@ -11,13 +11,13 @@ import numpy as np
 from PIL import ImageColor
 
 from crfkit._native.jit import Array
-from crfkit.dense.evidence import class_codes, distinct_values
+from crfkit.dense.evidence import check_no_void, class_codes, distinct_values
 from crfkit.dense.layers import Layers
 from crfkit.dense.memory import available_memory
 from crfkit.dense.scene import Scene
 from crfkit.errors import InputError, plural
 from crfkit.formats import rasters
-from crfkit.formats.rasters import Layout, Raster
+from crfkit.formats.rasters import Layout, Raster, geotiff
 from crfkit.models.dense.examples import naming
 from crfkit.models.dense.job import Part
 
@@ -32,7 +32,7 @@ class Reading:
     confidence: float | None = None
     class_values: list[int] | None = None
     nodata: float | None = None
-    spacing: list[float] | None = None
+    spacing: float | list[float] | None = None
 
 
 class Sources(NamedTuple):
@@ -95,66 +95,82 @@ def _layers(raster: Raster | None) -> Any:
 
 
 def _unknown_value(text: str | None, labels: Raster) -> int | None:
+    """A number is a grey level where the file has only colours."""
     if text is None:
         return None
-    with contextlib.suppress(ValueError):
-        return int(text)
     try:
-        colour = ImageColor.getrgb(text)[:3]
+        is_number = text.removeprefix("-").isdecimal()
+        colour = (int(text),) * 3 if is_number else ImageColor.getrgb(text)[:3]
     except ValueError:
-        raise InputError(
-            f"the unknown value must be a whole number or a colour, not {text!r}"
-        ) from None
-    if labels.palette is None:
+        raise InputError(f"--unknown must be a whole number or a colour, not {text!r}") from None
+    if labels.palette is None or (is_number and not labels.is_paletted_here):
         return colour[0] if len(set(colour)) == 1 else None
     matches = np.flatnonzero((labels.palette == colour).all(axis=1))
     used = distinct_values("labels", _layers(labels))
     return next((int(value) for value in matches if value in used), None)
 
 
+def _label_inputs(labels: Raster, reading: Reading) -> dict[str, Any]:
+    unknown, codes = _unknown_value(reading.unknown, labels), reading.class_values
+    if labels.is_see_through and np.ma.is_masked(labels.array):
+        unknown = -1 if unknown is None else unknown
+        labels = dataclasses.replace(labels, array=labels.array.astype(np.int64).filled(unknown))
+    if reading.is_labels and not codes:
+        found = distinct_values("labels", Layers.of("labels", _layers(labels))[0])
+        present = [value for value in found if value != unknown]
+        check_no_void(present)
+        codes = present if len(present) > 1 else None
+    return {"labels": _layers(labels), "unknown": unknown, "classes": codes}
+
+
+def _model_for_outputs(image: Raster, scores: Raster, scene: Scene) -> Raster:
+    like = image
+    if not (image.footprint or image.nifti):
+        if scores.geo and not (image.geo or {}).get("gcps"):
+            geo = geotiff.enlarged(scores.geo, scores.array.shape[1:], scene.shape)
+            like = dataclasses.replace(image, geo=geo)
+        elif scores.nifti and not scene.is_coarse:
+            like = scores
+    return dataclasses.replace(like, palette=scores.palette, spacing=scene.spacing)
+
+
 def open_scene(sources: Sources, reading: Reading, resources: contextlib.ExitStack) -> Opened:
     """The files stay open as long as `resources`."""
-
-    def read(path: Path | None, role: rasters.Role) -> Any:
-        return path and rasters.open_raster(path, role, resources, available_memory)
-
-    if reading.is_labels and (reading.is_logits or sources.scribbles):
-        raise InputError("labels go with neither logits nor scribbles")
-    image, scores = (
-        read(sources.image, "image"),
-        read(sources.scores, "labels" if reading.is_labels else "scores"),
-    )
-    scribbles, mask, truth = (read(path, "labels") for path in sources[2:])
-    for other in filter(None, (scores, scribbles, mask, truth)):
+    roles: list[Any] = [
+        "image",
+        "labels" if reading.is_labels else "scores",
+        "labels",
+        "mask",
+        "labels",
+    ]
+    opened: list[Any] = [
+        path and rasters.open_raster(path, role, resources, available_memory)
+        for path, role in zip(sources, roles, strict=True)
+    ]
+    image, scores, scribbles, mask, truth = opened
+    for other in filter(None, opened[1:]):
         rasters.check_aligned(image, other)
         if other.is_paletted_here and (other is not scores or reading.class_values or truth):
             raise InputError(f"{other.path}: colours do not say which class is which: use numbers")
-    turned = " (turned upright by its EXIF tag)" if image.is_turned else ""
-    with naming(f"{sources.image}{turned} with {sources.scores}"):
-        inputs = {"mask": _layers(mask), "nodata": reading.nodata}
-        inputs["spacing"] = reading.spacing or image.spacing
-        codes = reading.class_values and class_codes(reading.class_values)
+    with naming(f"{sources.image} with {sources.scores}"):
+        inputs = {"mask": _layers(mask), "nodata": reading.nodata, "confidence": reading.confidence}
         if labels := scores if reading.is_labels else scribbles:
-            unknown = _unknown_value(reading.unknown, labels)
-            if reading.is_labels and not codes:
-                layers = Layers.of("labels", _layers(labels))[0]
-                present = [value for value in distinct_values("labels", layers) if value != unknown]
-                codes = present if len(present) > 1 else None
-            inputs |= {"labels": _layers(labels), "unknown": unknown, "classes": codes}
-        elif reading.unknown is not None:
-            raise InputError("an unknown value is for labels or scribbles")
+            inputs |= _label_inputs(labels, reading)
         if not reading.is_labels:
-            inputs["logits" if reading.is_logits or scores.is_logits else "probabilities"] = (
-                _layers(scores)
-            )
-        scene = Scene(_layers(image), confidence=reading.confidence, **inputs)
-        if codes and len(codes) != scene.n_classes:
+            is_log = reading.is_logits or scores.is_logits
+            inputs["logits" if is_log else "probabilities"] = _layers(scores)
+        spacing = reading.spacing or image.spacing
+        if (
+            not spacing
+            and scores.spacing
+            and scores.array.shape[:-1] == image.array.shape[: len(scores.spacing)]
+        ):
+            spacing = scores.spacing
+        scene = Scene(_layers(image), spacing=spacing, **inputs)
+        codes = class_codes(inputs.get("classes") or reading.class_values or scene.n_classes)
+        if len(codes) != scene.n_classes:
             raise InputError(f"there are {scene.n_classes} classes, and {len(codes)} class values")
-    is_placed = image.geo or image.nifti or scene.is_coarse
-    like = dataclasses.replace(
-        image if is_placed else scores, palette=scores.palette, spacing=scene.spacing
-    )
-    return Opened(scene, codes or list(range(scene.n_classes)), like, _layers(truth))
+    return Opened(scene, codes, _model_for_outputs(image, scores, scene), _layers(truth))
 
 
 def label_type(codes: Sequence[int]) -> tuple[np.dtype[Any], int]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from crfkit._native.jit import Array
-from crfkit.dense import checks, kernels, tiles
+from crfkit.dense import checks, energies, kernels, tiles, unaries
 from crfkit.dense.inference import Convergence, MeanField, Schedule, solve
 from crfkit.dense.intensity import Intensity
 from crfkit.dense.kernels import Term
@@ -57,7 +57,7 @@ class Job:
         self._steps = None if tile is None else self._per_axis("tile", tile, 8)
         self._margins = None if overlap is None else self._per_axis("overlap", overlap, 0)
         self._memory = None if memory is None else checks.number("memory", memory, 1e7, math.inf)
-        self._scale: Intensity | None = None
+        self._choices: tuple[Intensity, Parameters] | None = None
         self._reports: list[tuple[int, Convergence]] = []
 
     def _per_axis(self, name: str, sizes: Any, least: int) -> list[int]:
@@ -112,26 +112,34 @@ class Job:
             labels[part.window] = part.labels
         return labels
 
+    def energy(self, labelling: Any, exact: bool | None) -> float:
+        scene, n_threads = self._scene, self._n_threads
+        Budget(self._memory).take(scene.n_points * scene.bytes_per_point)
+        patch = scene.read(whole(scene.shape), n_threads)
+        terms, own = self._terms(patch), self._parameters
+        unary = unaries.tempered(patch.values, scene.is_log, own.floor, n_threads)
+        options = self._schedule.normalised, exact, n_threads, own.temperature, own.bias
+        return energies.total(labelling, unary, patch.valid, terms, *options)
+
     @functools.cached_property
     def _context(self) -> list[int]:
         if self._margins is not None:
             return self._margins
-        self._intensity()
-        terms = self._parameters.weights_and_reaches()
+        terms = self._settled()[1].weights_and_reaches()
         reach = max((reach for weight, reach in terms if weight), default=0)
         return [math.ceil(min(_MARGIN * reach / step, 2**31)) for step in self._scene.spacing]
 
-    def _intensity(self, all_of_it: Patch | None = None) -> Intensity:
-        if self._scale is None:
-            value_range = self._parameters.value_range
-            self._scale = self._scene.intensity(value_range, self._n_threads, all_of_it)
-            self._parameters = self._parameters.settled(self._scale, self._scene.has_scores)
-        return self._scale
+    def _settled(self, all_of_it: Patch | None = None) -> tuple[Intensity, Parameters]:
+        """What is chosen once for the scene: its scale, and the parameters that follow from it."""
+        if self._choices is None:
+            scale = self._scene.intensity(self._parameters.value_range, self._n_threads, all_of_it)
+            self._choices = scale, self._parameters.settled(scale, self._scene.has_scores)
+        return self._choices
 
     def _terms(self, patch: Patch) -> list[Term]:
         scene = self._scene
-        scale = self._intensity(patch if patch.valid.shape == scene.shape else None)
-        stated = [k for k in self._parameters.kernels(patch, scale, scene.spacing) if k.weight]
+        scale, parameters = self._settled(patch if patch.valid.shape == scene.shape else None)
+        stated = [k for k in parameters.kernels(patch, scale, scene.spacing) if k.weight]
         return kernels.terms(stated, patch.valid, scene.n_classes, patch.origin)
 
     def _try_whole(self, window: Window) -> MeanField | None:
@@ -141,7 +149,7 @@ class Job:
             budget.take(n_points * scene.bytes_per_point)
             budget.less(n_points * (4 * scene.n_classes + 40))  # Know before reading anything.
             patch = scene.read(window, self._n_threads)
-            unary = self._parameters.unary(patch.values, scene.is_log, self._n_threads)
+            unary = self._parameters.unary(patch, scene.is_log, self._n_threads)
             terms, valid = self._terms(patch), patch.valid
             del patch
             result = solve(unary, valid, terms, self._schedule, budget)

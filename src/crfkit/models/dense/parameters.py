@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from crfkit._native.jit import Array
 from crfkit.dense import checks, intensity, kernels, unaries
 from crfkit.dense.inference import MAX_ITERATIONS
 from crfkit.dense.intensity import Intensity
@@ -87,8 +86,16 @@ class Parameters:
             if array is not None and len(array) != n_classes:
                 raise InputError(f"the model's {name} is for {len(array)} classes, not {n_classes}")
 
-    def unary(self, values: Array, is_log: bool, n_threads: int) -> Unary:
-        return unaries.tempered(values, is_log, self.floor, n_threads, self.temperature, self.bias)
+    def unary(self, patch: Patch, is_log: bool, n_threads: int) -> Unary:
+        rule = self.floor, n_threads, self.temperature, self.bias
+        values, floor = unary = unaries.tempered(patch.values, is_log, *rule)
+        if patch.pinned is None:
+            return unary
+        # The floor is for the other points. It would let strong messages overturn these.
+        values, pinned = np.maximum(values, values.max(axis=0) * floor), patch.pinned.ravel()
+        chosen = patch.values.reshape(values.shape)[:, pinned].argmax(axis=0)
+        values[:, pinned] = np.arange(len(values))[:, None] == chosen
+        return Unary(values, unaries.LOWEST_FLOOR)
 
     def settled(self, scale: Intensity, has_scores: bool) -> Self:
         """With a value for each parameter that was left to the input."""
@@ -100,7 +107,7 @@ class Parameters:
             "w1": 6.0,
             "w3": -2.0 if self.w1 is None and suits_context else 0.0,
             # Far-off pixels of one colour are mostly one thing. Those of one grey level are not.
-            "sigma_alpha": 67.0 if scale.is_colour else 30.0,
+            "sigma_alpha": 67.0 if scale.is_colour and not is_spectral else 30.0,
             # Spectra are mostly classified pixel by pixel, which leaves speckle.
             "w2": 10.0 if is_spectral else 3.0,
             "sigma_gamma": 3.0 if is_spectral else 2.0,

@@ -8,10 +8,7 @@ from numpy.typing import ArrayLike
 
 from crfkit._native.jit import Array
 from crfkit._native.threads import thread_count
-from crfkit.dense import energies
 from crfkit.dense.inference import MeanField
-from crfkit.dense.layers import whole
-from crfkit.dense.pairwise import is_normalised
 from crfkit.dense.scene import Scene
 from crfkit.errors import InputError
 from crfkit.formats.container import write_container
@@ -63,20 +60,7 @@ class Refiner:
         **inputs: Any,
     ) -> float:
         """E(labelling), as `crfkit.dense.energy` gives it."""
-        scene, own, n_threads = (
-            Scene(image, probabilities, **inputs),
-            self.parameters,
-            thread_count(self.n_jobs),
-        )
-        own.check_classes(scene.n_classes)
-        patch = scene.read(whole(scene.shape), n_threads)
-        scale = scene.intensity(own.value_range, n_threads, patch)
-        kernels = own.settled(scale, scene.has_scores).kernels(patch, scale, scene.spacing)
-        unary, normalised = (
-            own.unary(patch.values, scene.is_log, n_threads),
-            is_normalised(own.normalization),
-        )
-        return energies.total(labelling, unary, patch.valid, kernels, normalised, exact, n_threads)
+        return self._job(image, probabilities, **inputs).energy(labelling, exact)
 
     def _job(
         self,

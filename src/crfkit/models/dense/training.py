@@ -16,7 +16,7 @@ import numpy as np
 
 from crfkit._native.jit import Array
 from crfkit._native.threads import map_items
-from crfkit.dense import checks, kernels
+from crfkit.dense import checks, kernels, unaries
 from crfkit.dense.intensity import Intensity
 from crfkit.dense.kernels import Kernel
 from crfkit.dense.memory import Budget
@@ -87,8 +87,8 @@ class Task(NamedTuple):
 def gradient(parameters: Parameters, task: Task) -> tuple[Array, Array]:
     """The slope of the summed soft IoU in each variable, and the sample's part in `overlaps`."""
     (patch, truth, spacing, _), n_classes = task.sample, len(task.sample.patch.values)
-    plain = dataclasses.replace(parameters, temperature=1.0, bias=None)
-    floored = np.where(patch.valid.ravel(), plain.unary(patch.values, task.is_log, 1).values, 1)
+    plain = unaries.tempered(patch.values, task.is_log, parameters.floor, 1)
+    floored = np.where(patch.valid.ravel(), plain.values, 1)
     tempered = np.log(np.maximum(floored / floored.max(axis=0), parameters.floor))
     tempered /= np.float32(parameters.temperature)
 
