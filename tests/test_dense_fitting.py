@@ -62,8 +62,13 @@ def test_the_gradient_matches_finite_differences():
         return (both / (either + 1)).sum()
 
     slope, _ = training.gradient(training._moved(start, np.zeros(11)), task)
-    expected = [(soft_iou(0.01 * unit) - soft_iou(-0.01 * unit)) / 0.02 for unit in np.eye(11)]
-    assert np.allclose(slope, expected, rtol=0.05, atol=3e-4)
+    # A lattice jumps as vertices come and go, so bandwidths are checked on the side of their nudge.
+    backs = [0 if index in range(3, 7) else 0.01 for index in range(11)]
+    expected = [
+        (soft_iou(0.01 * unit) - soft_iou(-back * unit)) / (0.01 + back)
+        for unit, back in zip(np.eye(11), backs, strict=True)
+    ]
+    assert np.allclose(slope, expected, rtol=0.01, atol=1e-4)
 
 
 def test_score_is_the_mean_iou_of_labelled_pixels(scene):

@@ -111,6 +111,11 @@ def test_a_stack_of_pages_is_a_volume():
     run("refine stack.tif p.npy -o out.tif")
     pages = [np.array(page) for page in ImageSequence.Iterator(Image.open("out.tif"))]
     assert np.array_equal(pages, predict(image[..., 0], probabilities))
+    first.save(
+        "hyper.tif", save_all=True, append_images=rest, description="ImageJ=1\nchannels=3\nslices=3"
+    )
+    with pytest.raises(InputError, match="hyperstack"):
+        run("refine hyper.tif p.npy -o out.tif")
     Path("stack.tif").write_bytes(Path("stack.tif").read_bytes()[:2000])
     with pytest.raises(InputError, match="truncated"):
         run("refine stack.tif p.npy -o out.tif")

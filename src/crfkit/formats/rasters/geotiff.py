@@ -69,7 +69,7 @@ class _Bands:
             data = self._colours.T[:, data[0]]
         if self._scaling is not None:
             data = (data * self._scaling[0] + self._scaling[1]).astype(self.dtype)
-            missing = missing.all(axis=0) if missing.ndim == 3 else missing
+            missing = np.asarray(missing.all(axis=0)) if missing.ndim == 3 else missing
         return np.ma.masked_array(data, np.broadcast_to(missing, data.shape))
 
 

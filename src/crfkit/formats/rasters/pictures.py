@@ -67,7 +67,7 @@ def read(path: Path, role: Role, pages: list[int]) -> Raster:
             pixels = pixels[..., :1]
         elif role == "labels":
             return by_colour(path, pixels)
-        elif stored.format != "TIFF" or stored.mode != "RGB":
+        elif stored.format != "TIFF" or stored.mode != "RGB" or picture.getcolors(32):
             raise InputError(f"{path}: a colour picture is no probabilities: does it hold labels?")
     return Raster(path, pixels, -1, is_see_through=True)
 

@@ -1,5 +1,6 @@
 """What a TIFF's directories say: which are pages, and whether Pillow can read them faithfully."""
 
+import re
 import warnings
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,8 @@ from PIL import TiffImagePlugin
 
 from crfkit.errors import InputError
 
-_KIND, _BITS, _PHOTOMETRIC, _SAMPLES, _SAMPLE_FORMAT = 254, 258, 262, 277, 339
+_KIND, _WIDTH, _HEIGHT, _BITS, _PHOTOMETRIC = 254, 256, 257, 258, 262
+_DESCRIPTION, _SAMPLES, _SAMPLE_FORMAT = 270, 277, 339
 _GEO_TAGS = {33550, 33922, 34264, 34735, 42112, 42113, 50844}
 _REDUCED, _MASK = 1, 4
 _GREY, _RGB, _PALETTE, _CMYK, _YCBCR = 1, 2, 3, 5, 6
@@ -34,6 +36,9 @@ def directories(path: Path) -> list[Any] | None:
             except UserWarning:
                 raise InputError(f"{path}: the file is truncated or damaged") from None
             offset = directory.next
+    description = "".join(str(tags.get(_DESCRIPTION)) for tags in list(found.values())[:1])
+    if len(re.findall(r"\n(channels|slices|frames)=", description)) > 1:
+        raise InputError(f"{path}: the pages of an ImageJ hyperstack mix axes: save it as .npy")
     return list(found.values())
 
 
@@ -51,7 +56,7 @@ def is_plain(path: Path, found: list[Any]) -> bool:
     if has_sidecar or not found or any(tags.get(_KIND, 0) & _MASK for tags in found):
         return False
     tags = found[0]
-    if _GEO_TAGS & set(tags) or tags.get(256, 0) * tags.get(257, 0) > _MOST_PIXELS:
+    if _GEO_TAGS & set(tags) or tags.get(_WIDTH, 0) * tags.get(_HEIGHT, 0) > _MOST_PIXELS:
         return False
     layout = tags.get(_PHOTOMETRIC), tags.get(_SAMPLES, 1)
     number = tags.get(_BITS, (1,))[0], tags.get(_SAMPLE_FORMAT, (1,))[0]
