@@ -68,7 +68,7 @@ def test_the_gradient_matches_finite_differences():
         (soft_iou(0.01 * unit) - soft_iou(-back * unit)) / (0.01 + back)
         for unit, back in zip(np.eye(11), backs, strict=True)
     ]
-    assert np.allclose(slope, expected, rtol=0.01, atol=1e-4)
+    assert np.allclose(slope, expected, rtol=0.001, atol=np.where(backs, 1e-5, 1e-3))
 
 
 def test_score_is_the_mean_iou_of_labelled_pixels(scene):

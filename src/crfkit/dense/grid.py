@@ -21,7 +21,7 @@ WIDEST = {1: 2.0, 2: 2.0, 3: 4.0}
 
 _REACH = 3  # Bandwidths.
 _RUN = (0,) * 8
-_SLACK = 64
+_SLACK = 64  # A buffer has this much before its values, and twice as much to overrun after them.
 _FEWEST_VALUES = 1 << 17
 
 
@@ -122,7 +122,7 @@ class GridFilter:
         def run(share: tuple[int, int]) -> None:
             if share[0] not in self._buffers:
                 sizes = self.norms.size, height * width * (depth > 1), width, width
-                self._buffers[share[0]] = tuple(np.zeros(n + 2 * _SLACK, np.float32) for n in sizes)
+                self._buffers[share[0]] = tuple(np.zeros(n + 3 * _SLACK, np.float32) for n in sizes)
             filter_ = self.norms, self._taps, gain, self._own, self._buffers[share[0]]
             _smooth_all(planes[slice(*share)], *filter_)
 
