@@ -49,10 +49,17 @@ def test_fitting_undoes_a_bias_on_other_images(fitted):
 def test_the_gradient_matches_finite_differences():
     image, probabilities, truth = make_scene((24, 30))
     truth[:3] = 255
-    scene = Scene(image, probabilities, mask=np.indices(truth.shape)[1] > 2)
+    scene = Scene(image[..., 0], probabilities, mask=np.indices(truth.shape)[1] > 2)
     sample = Example("", scene, truth, None, None).sample(1, np.random.default_rng(0))
     start = Parameters(
-        w1=1, w2=1, w3=-0.5, sigma_alpha=9, sigma_gamma=1.3, sigma_delta=1.7, iterations=3
+        w1=1,
+        w2=1,
+        w3=-0.5,
+        sigma_alpha=9,
+        sigma_beta=40,
+        sigma_gamma=1.3,
+        sigma_delta=1.7,
+        iterations=3,
     )
     others = np.array([[50, 20, 10], [90, 70, 30]])
     task = training.Task(sample, False, scene.intensity(None, 1), others, 1, np.full(4, 0.01))

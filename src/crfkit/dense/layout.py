@@ -20,6 +20,11 @@ class Reading(NamedTuple):
     scores: Layers
 
 
+def _has_one_factor(pairs: list[tuple[int, int]]) -> bool:
+    """Whether each (coarse, fine) size has the same ratio, give or take a cell."""
+    return max(n / (m + 1) for m, n in pairs) < min(n / (m - 0.999) for m, n in pairs)
+
+
 def _likeness(coarse: Sequence[int], grid: Sequence[int]) -> int | None:
     """How plausibly `coarse` covers the same area as `grid`, from `_SAME` down, or None."""
     if coarse == grid:
@@ -30,8 +35,7 @@ def _likeness(coarse: Sequence[int], grid: Sequence[int]) -> int | None:
     smaller = [(m, n) for m, n in pairs if m < n]
     if len(smaller) < 2:  # A volume's slices may keep their number.
         return None
-    has_one_factor = max(n / (m + 1) for m, n in smaller) < min(n / (m - 0.999) for m, n in smaller)
-    if has_one_factor or len({m for m, _ in smaller}) == 1:
+    if _has_one_factor(smaller) or len({m for m, _ in smaller}) == 1:
         return _RESIZED
     return _FAR_SMALLER if all(2 * m <= n + 1 for m, n in smaller) else None
 
@@ -50,9 +54,12 @@ def _adds_up(scores: Layers) -> bool:
     return bool(len(sums) and np.allclose(sums, sums[0] if is_telling else 1, 0.02))
 
 
-def _preference(reading: Reading) -> tuple[bool, bool, bool]:
+def _preference(reading: Reading) -> tuple[bool, bool, int, bool]:
+    """Classes first; then an undistorted map, the fewest bands, and bands last."""
     image, scores = reading
-    return scores.channel_axis == -1, image.channel_axis == 0, scores.channel_axis is None
+    pairs = list(zip(scores.grid, image.grid, strict=False))
+    is_distorted = not (pairs and _has_one_factor(pairs))
+    return scores.channel_axis == -1, is_distorted, image.n_channels, image.channel_axis == 0
 
 
 def _choose(found: dict[int, list[Reading]], is_log: bool) -> tuple[Reading, bool]:
