@@ -12,6 +12,7 @@ from crfkit.errors import InputError
 
 MAX_CLASSES = 4096
 MAX_WEIGHT = 1e6
+_PLAIN = (float, int)  # These skip NumPy, whose overhead would show on a small image.
 
 
 def numbers(name: str, values: Any) -> Array:
@@ -31,6 +32,8 @@ def check_real(name: str, dtype: Any) -> None:
 
 
 def number(name: str, value: Any, low: float, high: float) -> float:
+    if type(value) in _PLAIN and low <= value <= high and abs(value) < 1e300:
+        return float(value)
     array = numbers(name, value)
     if array.ndim or not low <= float(array) <= high:
         raise InputError(f"{name} must be a number from {low:g} to {high:g}, not {value!r:.60}")
@@ -45,6 +48,9 @@ def whole_number(name: str, value: Any, low: int, high: int) -> int:
 
 def lengths(name: str, values: Any, count: int) -> list[float]:
     """One positive number, or `count` of them, as a list of `count`."""
+    listed = values if type(values) is list else [values] * count
+    if len(listed) == count and all(type(x) in _PLAIN and 0 < x < 1e300 for x in listed):
+        return list(map(float, listed))
     array = numbers(name, values)
     if array.shape not in ((), (count,)):
         allowed = "one number" if count == 1 else f"one number or {count}"
