@@ -52,9 +52,7 @@ class Intensity(NamedTuple):
                 if is_byte:  # In a picture, a band that equals the nodata value is still a colour.
                     missing = missing & ~((levels > -0.5) & (levels < 255.5))
                 np.copyto(levels, self.typical[per_band], where=missing)
-            if (
-                self.is_8_bit
-            ):  # Rounding makes each encoding of a picture give the very same result.
+            if self.is_8_bit:  # So that each encoding of a picture gives the very same result.
                 np.rint(levels, out=levels)
             levels.clip(-_FARTHEST, _FARTHEST, out=levels)
             if self.projection is not None:
