@@ -107,11 +107,18 @@ def class_codes(classes: Any) -> list[int]:
     return list(codes.tolist())
 
 
-def class_indices(labels: Array, codes: Sequence[int]) -> Array:
-    """Each label's place in `codes`, or -1."""
+def class_indices(
+    labels: Array, missing: Array | None, codes: Sequence[int], unknown: int | None
+) -> Array:
+    """Each label's place in `codes`, or -1. The first two are what `Layers.read` gives."""
     order = np.argsort(codes)
     places = order[np.searchsorted(codes, labels, sorter=order).clip(max=len(codes) - 1)]
-    return np.where(np.take(codes, places) == labels, places, -1)
+    is_known = np.take(codes, places) == labels
+    if unknown is not None:
+        is_known &= labels != unknown
+    if missing is not None:
+        is_known &= ~missing
+    return np.asarray(np.where(is_known, places, -1)[0])
 
 
 class Labels:
@@ -120,8 +127,6 @@ class Labels:
     is_log = False
 
     def __init__(self, layers: Layers, unknown: Any, confidence: Any, classes: Any) -> None:
-        if layers.n_channels != 1:
-            raise InputError(f"labels must have one channel, not {layers.n_channels}")
         if unknown is not None:
             checks.whole_number("unknown", unknown, -(2**63), 2**63 - 1)
         self.layers, self._unknown = layers, unknown
@@ -149,13 +154,9 @@ class Labels:
 
     def indices(self, window: Window, valid: Array | None) -> tuple[Array, Array | None]:
         data, missing = self.layers.read(window)
-        indices = class_indices(data[0], self.codes)
-        if self._unknown is not None:
-            indices[data[0] == self._unknown] = -1
         if missing is not None:
-            indices[missing[0]] = -1
             valid = both(valid, ~missing[0] | (data[0] == self._unknown))
-        return indices, valid
+        return class_indices(data, missing, self.codes, self._unknown), valid
 
     def probabilities(self, indices: Array) -> Array:
         shape = (-1, *(1,) * indices.ndim)

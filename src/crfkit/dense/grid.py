@@ -46,38 +46,8 @@ def _convolve_slices(
     _convolve(source, (index - radius) * size, size, taps, first, last, out, size)
 
 
-@step
-def _smooth(
-    plane: Array,
-    norms: Array,
-    taps: tuple[Array, ...],
-    gain: float,
-    own: float,
-    buffers: tuple[Array, ...],
-) -> None:
-    """plane = gain * norms * (taps - own) applied to (norms * plane), in place, in three axes."""
-    (depth, height, width), (volume, sheet, line, result) = plane.shape, buffers
-    flat_plane, flat_norms, radius = plane.reshape(-1), norms.reshape(-1), len(taps[2]) // 2
-    factor, centre = np.float32(gain), np.float32(own)
-    for i in range(len(flat_plane)):
-        volume[i] = flat_plane[i] * flat_norms[i]
-    for z in range(depth):
-        rows = volume[z * height * width :]
-        smoothed = rows
-        if len(taps[0]) > 1:
-            _convolve_slices(volume, z, depth, height * width, taps[0], sheet)
-            smoothed = sheet
-        for y in range(height):
-            _convolve_slices(smoothed, y, height, width, taps[1], line[_SLACK:])
-            store(line, _SLACK + width, filled(0, line, _RUN))
-            _convolve(line, _SLACK - radius, 1, taps[2], 0, len(taps[2]), result, width)
-            for x in range(width):
-                others = result[x] - centre * at(rows, y * width + x)
-                plane[z, y, x] = factor * norms[z, y, x] * others
-
-
 @kernel
-def _smooth_all(
+def _smooth(
     planes: Array,
     norms: Array,
     taps: tuple[Array, ...],
@@ -85,8 +55,27 @@ def _smooth_all(
     own: float,
     buffers: tuple[Array, ...],
 ) -> None:
+    """Each plane becomes gain * norms * (taps - own) applied to (norms * plane), in three axes."""
+    (depth, height, width), (volume, sheet, line, result) = norms.shape, buffers
+    flat_norms, radius = norms.reshape(-1), len(taps[2]) // 2
+    factor, centre = np.float32(gain), np.float32(own)
     for k in range(len(planes)):
-        _smooth(planes[k], norms, taps, gain, own, buffers)
+        plane, flat_plane = planes[k], planes[k].reshape(-1)
+        for i in range(len(flat_plane)):
+            volume[i] = flat_plane[i] * flat_norms[i]
+        for z in range(depth):
+            rows = volume[z * height * width :]
+            smoothed = rows
+            if len(taps[0]) > 1:
+                _convolve_slices(volume, z, depth, height * width, taps[0], sheet)
+                smoothed = sheet
+            for y in range(height):
+                _convolve_slices(smoothed, y, height, width, taps[1], line[_SLACK:])
+                store(line, _SLACK + width, filled(0, line, _RUN))
+                _convolve(line, _SLACK - radius, 1, taps[2], 0, len(taps[2]), result, width)
+                for x in range(width):
+                    others = result[x] - centre * at(rows, y * width + x)
+                    plane[z, y, x] = factor * norms[z, y, x] * others
 
 
 @functools.lru_cache(maxsize=64)
@@ -116,7 +105,6 @@ class GridFilter:
     def apply(self, values: Array, gain: float) -> None:
         """Filter (classes, points) in place."""
         depth, height, width = self._shape
-
         planes = values.reshape(-1, *self._shape)
 
         def run(share: tuple[int, int]) -> None:
@@ -124,7 +112,7 @@ class GridFilter:
                 sizes = self.norms.size, height * width * (depth > 1), width, width
                 self._buffers[share[0]] = tuple(np.zeros(n + 3 * _SLACK, np.float32) for n in sizes)
             filter_ = self.norms, self._taps, gain, self._own, self._buffers[share[0]]
-            _smooth_all(planes[slice(*share)], *filter_)
+            _smooth(planes[slice(*share)], *filter_)
 
         n_shares = max(1, min(self._n_threads, len(planes), values.size // _FEWEST_VALUES))
         map_items(run, shares(len(planes), n_shares), n_shares)

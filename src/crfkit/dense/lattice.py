@@ -15,7 +15,6 @@ from crfkit.dense.memory import Budget, TooLargeError
 from crfkit.dense.mesh import Mesh, find_vertices
 from crfkit.dense.transfer import Band
 
-_LARGE_BYTES = 1 << 19
 _SPARE_BYTES = 1 << 25  # The most for a second table.
 
 
@@ -107,13 +106,12 @@ class Lattices:
         """Call `work` for each band on its own thread, with its rows to splat into set to 0."""
         entries = self._corners.ravel(), self._weights.ravel(), (0,) * self._corners.shape[1]
         tables = self._source.ravel(), self._target.ravel(), self._width
-        is_large = self._source.nbytes > _LARGE_BYTES
+        is_large = self._source.size > transfer.CACHED_VALUES
 
         def run_band(index: int) -> Result:
             for rows, mesh in zip(self._rows, self._meshes, strict=True) if clears else ():
-                self._target[rows][slice(*mesh.band_starts[index : index + 2])].view(np.uint8).fill(
-                    0
-                )
+                first, last = mesh.band_starts[index : index + 2]
+                self._target[rows][first:last].view(np.uint8).fill(0)
             blocks, scratch = self._blocks[index], self._scratch[index]
             return work(Band(blocks.start, blocks.stop, *entries, *tables, is_large, *scratch))
 

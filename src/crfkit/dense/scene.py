@@ -50,11 +50,9 @@ class Scene:
     ) -> None:
         if probabilities is not None and logits is not None:
             raise InputError("give probabilities or logits, not both")
-        self.is_log, self.has_scores = (
-            logits is not None,
-            logits is not None or probabilities is not None,
-        )
+        self.is_log = logits is not None
         name, scores = ("logits", logits) if self.is_log else ("probabilities", probabilities)
+        self.has_scores = scores is not None
         if labels is None and any(x is not None for x in (unknown, confidence, classes)):
             raise InputError("unknown, confidence and classes describe labels, and there are none")
         if scores is None and labels is None:

@@ -6,7 +6,6 @@ the next tile on each axis, and fades out there as that one fades in. Only those
 
 import collections
 import itertools
-import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -23,12 +22,9 @@ class Tiling(NamedTuple):
     steps: Sequence[int]
     margins: Sequence[int]
 
-    def count(self, shape: Sequence[int]) -> int:
-        return math.prod(-(-size // step) for size, step in zip(shape, self.steps, strict=True))
-
 
 def within(shape: Sequence[int], margins: Sequence[int], n_points: float) -> Tiling:
-    """Tiles of at most `n_points`, margins included. Those give way to a quarter of each side."""
+    """Tiles of at most `n_points`, margins included. A margin is at most a fifth of its side."""
     steps, fitted = list(shape), list(margins)
     by_size = sorted(range(len(shape)), key=lambda axis: shape[axis])
     for done, axis in enumerate(by_size):

@@ -14,9 +14,11 @@ from crfkit._native.threads import shares
 from crfkit._native.vectors import Tile, at, filled, lanes, load, prefetch, store, transpose_square
 from crfkit.dense.embedding import BLOCK, LINKED
 
+CACHED_VALUES = 1 << 17
+"""The rows of a larger table are worth prefetching."""
+
 _LINE = 16  # Values in a cache line.
 _AHEAD = 32
-_CACHED_VALUES = 1 << 17
 _FEWEST_BLOCKS = 64  # A shorter band is not worth waking a thread for.
 _ROW = LINKED - np.uint32(1)
 
@@ -170,7 +172,7 @@ def blur(table: Array, gain: float, tile: Tile, chains: Array, spans: Array) -> 
 def _blur_chains(table: Array, gain: float, chains: Array, tile: Tile) -> None:
     """Convolve each chain with gain * [1/2, 1, 1/2], in place."""
     flat, width, last = table.reshape(-1), table.shape[1], len(chains) - 1
-    is_large, factor = table.size > _CACHED_VALUES, np.float32(gain)
+    is_large, factor = table.size > CACHED_VALUES, np.float32(gain)
     for lane in range(0, width, lanes(tile)):
         entry = chains[0]
         place = (entry & _ROW) * width + lane

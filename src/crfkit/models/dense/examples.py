@@ -69,10 +69,7 @@ class Example:
 
     def truth(self, window: Window) -> Array:
         """Each point's class, or -1."""
-        data, missing = self._truth.read(window)
-        indices = class_indices(data[0], self._codes)
-        indices[(data[0] == self._ignore) | (False if missing is None else missing[0])] = -1
-        return indices
+        return class_indices(*self._truth.read(window), self._codes, self._ignore)
 
     def confusion(self, parameters: Parameters, n_threads: int, memory: float | None) -> Array:
         """Counts of (true class, predicted class), where there are both."""

@@ -20,6 +20,7 @@ WEIGHTS = ("w1", "w2", "w3")
 REACHES = ("sigma_alpha", "sigma_gamma", "sigma_delta")
 """Each kernel's bandwidth in position."""
 ARRAYS = ("bias", "compatibility")
+TEMPERATURES, MAX_BIAS = (1e-3, 1e3), 50
 _CHOSEN = ("w1", "w2", "w3", "sigma_alpha", "sigma_gamma")  # None follows the input.
 
 
@@ -57,7 +58,7 @@ class Parameters:
         per_band = checks.numbers("sigma_beta", self.sigma_beta)
         sigmas = checks.lengths("sigma_beta", self.sigma_beta, max(1, per_band.size))
         plain["sigma_beta"] = sigmas if per_band.ndim else sigmas[0]
-        plain["temperature"] = checks.number("temperature", self.temperature, 1e-3, 1e3)
+        plain["temperature"] = checks.number("temperature", self.temperature, *TEMPERATURES)
         plain["iterations"] = checks.whole_number("iterations", self.iterations, 0, MAX_ITERATIONS)
         plain["tolerance"] = checks.number("tolerance", self.tolerance, 0, 1)
         plain["floor"] = checks.number("floor", self.floor, unaries.LOWEST_FLOOR, 1)
@@ -66,8 +67,10 @@ class Parameters:
             plain["value_range"] = intensity.checked_range(self.value_range).tolist()
         if self.bias is not None:
             bias = checks.numbers("bias", self.bias)
-            if bias.ndim != 1 or not (len(bias) and np.abs(bias).max() <= 50):
-                raise InputError("bias must have a number from -50 to 50 for each class")
+            if bias.ndim != 1 or not (len(bias) and np.abs(bias).max() <= MAX_BIAS):
+                raise InputError(
+                    f"bias must have a number from -{MAX_BIAS} to {MAX_BIAS} for each class"
+                )
             plain["bias"] = bias.astype(np.float32)
         if self.compatibility is not None:
             mu = checks.numbers("compatibility", self.compatibility)

@@ -24,7 +24,7 @@ from crfkit.dense.pairwise import Pairwise
 from crfkit.dense.unrolled import Unrolled
 from crfkit.errors import InputError
 from crfkit.models.dense.examples import Example, Sample, mean_iou
-from crfkit.models.dense.parameters import REACHES, WEIGHTS, Parameters
+from crfkit.models.dense.parameters import MAX_BIAS, REACHES, TEMPERATURES, WEIGHTS, Parameters
 
 STEPS = 200
 
@@ -63,8 +63,9 @@ def _moved(start: Parameters, x: Array) -> Parameters:
         values[name] = np.clip(values[name] + change, -checks.MAX_WEIGHT, checks.MAX_WEIGHT)
     for name, change in zip(_BANDWIDTHS, x[_WIDTHS], strict=True):
         values[name] = np.multiply(values[name], math.exp(change))
-    values["temperature"] = np.clip(start.temperature * math.exp(x[_TEMPERATURE]), 1e-3, 1e3)
-    values["bias"] = (x[_BIASES] + (0 if start.bias is None else start.bias)).clip(-50, 50)
+    values["temperature"] = np.clip(start.temperature * math.exp(x[_TEMPERATURE]), *TEMPERATURES)
+    bias = x[_BIASES] + (0 if start.bias is None else start.bias)
+    values["bias"] = bias.clip(-MAX_BIAS, MAX_BIAS)
     return Parameters(**values)
 
 
