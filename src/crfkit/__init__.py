@@ -7,6 +7,7 @@ from crfkit.errors import InputError, NoLegalPathError
 
 if TYPE_CHECKING:
     from crfkit import chain, dense
+    from crfkit import nn as nn
     from crfkit.loading import load
     from crfkit.models.crf import CRF
     from crfkit.models.dense.estimator import DenseCRF
@@ -42,7 +43,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("chain", "dense"):
+    if name in ("chain", "dense", "nn"):
         return import_module(f"crfkit.{name}")
     if name in _HOMES:
         return globals().setdefault(name, getattr(import_module(_HOMES[name]), name))
@@ -50,4 +51,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*__all__, "__version__"]  # Not `nn`: listing it would make tools import PyTorch.

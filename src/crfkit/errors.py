@@ -1,6 +1,7 @@
 """The errors that bad input raises."""
 
 import bisect
+import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
@@ -12,6 +13,8 @@ class InputError(ValueError):
     `sequence` and `token` count from 0, and are None where the fault has no such place.
     """
 
+    place_names = ("sequence", "token")
+
     def __init__(self, reason: str, sequence: int | None = None, token: int | None = None) -> None:
         super().__init__(reason)
         self.reason = reason
@@ -19,8 +22,8 @@ class InputError(ValueError):
         self.token = token
 
     def __str__(self) -> str:
-        places = {"sequence": self.sequence, "token": self.token}
-        place = ", ".join(f"{name} {index}" for name, index in places.items() if index is not None)
+        places = zip(self.place_names, (self.sequence, self.token), strict=True)
+        place = ", ".join(f"{name} {index}" for name, index in places if index is not None)
         return f"{place}: {self.reason}" if place else self.reason
 
     def within(self, offsets: Any) -> Self:
@@ -33,6 +36,19 @@ class InputError(ValueError):
 
 class NoLegalPathError(InputError):
     """Every labelling of a sequence has a score of -inf."""
+
+
+class MissingExtraError(InputError, ModuleNotFoundError):
+    """An optional dependency is not installed."""
+
+
+def require(module: str, extra: str, user: object) -> Any:
+    """Import an optional dependency, or say which extra has it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        message = f"{user}: this needs {module}: pip install 'crfkit[{extra}]'"
+        raise MissingExtraError(message) from error
 
 
 @contextmanager

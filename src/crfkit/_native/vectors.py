@@ -29,7 +29,7 @@ Vector: TypeAlias = Any
 _LANE_STEP = 8
 _MAX_TILE_BYTES = 256
 _CACHE_LINE = 64
-_INT32 = ir.IntType(32)
+_INT32, _VOID = ir.IntType(32), ir.VoidType()
 
 
 class Padding(NamedTuple):
@@ -163,7 +163,7 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         pointer = element_pointer(context, builder, signature, args, ir.IntType(8))
-        kind = ir.FunctionType(ir.VoidType(), [pointer.type, _INT32, _INT32, _INT32])
+        kind = ir.FunctionType(_VOID, [pointer.type, _INT32, _INT32, _INT32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         builder.call(function, [pointer, _INT32(0), _INT32(3), _INT32(1)])
 
@@ -182,6 +182,50 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
             builder.store(part, pointer, align=4)
 
     return types.void(array, index, vector), emit
+
+
+def _masked(builder: Any, name: str, pointer: Any, count: Any, first: int, others: Any) -> Any:
+    """LLVM's masked load or store of the part that starts at lane `first`, up to lane `count`."""
+    size, element = others.type.count, others.type.element
+    numbers = ir.VectorType(_INT32, size)(list(range(first, first + size)))
+    limit = builder.insert_element(numbers.type(None), builder.trunc(count, _INT32), _INT32(0))
+    mask = builder.icmp_signed(
+        "<", numbers, builder.shuffle_vector(limit, limit, numbers.type(None))
+    )
+    place = [pointer, _INT32(4), mask]
+    result, args = (others.type, [*place, others]) if name == "load" else (_VOID, [others, *place])
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    symbol = f"llvm.masked.{name}.v{size}{element.intrinsic_name}.p0"
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, symbol), args)
+
+
+def _first_lanes(name: str, context: Any, builder: Any, signature: Any, args: Any) -> list[Any]:
+    pointers = _part_pointers(context, builder, signature, args, args[3].type)
+    parts = _parts(builder, args[3])
+    return [
+        _masked(builder, name, pointer, args[2], i * parts[0].type.count, part)
+        for i, (pointer, part) in enumerate(zip(pointers, parts, strict=True))
+    ]
+
+
+@intrinsic
+def load_first(_: Any, array: Any, index: Any, count: Any, others: Any) -> Any:
+    """`load_first(array, index, count, others)`: for unpadded rows. Later lanes are `others`'."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _joined(builder, _first_lanes("load", context, builder, signature, args))
+
+    return others(array, index, types.int64, others), emit
+
+
+@intrinsic
+def store_first(_: Any, array: Any, index: Any, count: Any, vector: Any) -> Any:
+    """`store_first(array, index, count, vector)`: write no more than `count` lanes."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        _first_lanes("store", context, builder, signature, args)
+
+    return types.void(array, index, types.int64, vector), emit
 
 
 @intrinsic

@@ -1,5 +1,6 @@
 """Inference on many sequences at once, in the layout that the kernels read."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from numbers import Integral
@@ -9,13 +10,18 @@ import numpy as np
 
 from crfkit._native.jit import Array
 from crfkit._native.vectors import Tile, aligned_empty
-from crfkit.chain import logspace, paths, scaled
+from crfkit.chain import logspace, moments, paths, scaled
 from crfkit.errors import InputError, NoLegalPathError
 
 MAX_NBEST = 10_000
 
 # By item size: the floor and the tolerated error of `scaled.forward_backward`.
 _FLOOR_AND_TOLERANCE = {4: (1e-30, 1e-8), 8: (1e-250, 1e-30)}
+
+
+def check_nbest(n: object) -> None:
+    if not isinstance(n, Integral) or not 1 <= int(n) <= MAX_NBEST:
+        raise InputError(f"n must be a whole number from 1 to {MAX_NBEST:,}, not {n!r}")
 
 
 class Posterior(NamedTuple):
@@ -45,6 +51,13 @@ class Batch:
     def n_labels(self) -> int:
         return int(self.transitions.shape[1])
 
+    def sequences(self) -> Iterator["Batch"]:
+        """A copy of each sequence, as a batch of one."""
+        for first, last in itertools.pairwise(self.offsets.tolist()):
+            steps = self.transitions[first:last] if len(self.transitions) > 1 else self.transitions
+            offsets = np.array([0, last - first], np.int64)
+            yield Batch(offsets, self.emissions[first:last].copy(), steps.copy(), self.tile)
+
     def add_boundaries(self, start: Array, end: Array) -> None:
         paths.add_boundaries(self.offsets, self.emissions, start, end)
 
@@ -60,8 +73,7 @@ class Batch:
 
     def nbest(self, n: int) -> Iterator[tuple[Array, Array]]:
         """For each sequence, up to n legal labellings as (n, T), best first, and their scores."""
-        if not isinstance(n, Integral) or not 1 <= n <= MAX_NBEST:
-            raise InputError(f"n must be a whole number from 1 to {MAX_NBEST:,}, not {n!r}")
+        check_nbest(n)
         prefixes = np.empty_like(self.emissions)
         losses, detours = np.empty(n), np.empty((n, 3), np.int64)
         best_scores = self.scores(self._viterbi(prefixes))
@@ -77,13 +89,47 @@ class Batch:
         """log Z and marginals. Edges can be summed only if the transitions are shared."""
         return self._posterior(edges, weights)[0]
 
-    def loss_and_gradient(self, labels: Array, weights: Array) -> tuple[float, Array, Array]:
-        """The weighted sum of -log p(labels), and its gradients for emissions and transitions."""
-        mode = "each" if len(self.transitions) > 1 else "sum"
-        log_partitions, nodes, edges = self._posterior(mode, weights)[0]
-        paths.subtract_paths(self.offsets, labels, weights, nodes, edges)
-        losses = np.maximum(log_partitions - self.scores(labels), 0)  # Rounding can go below.
-        return float((weights * losses).sum()), nodes, edges
+    def losses(self, labels: Array | None, weights: Array | None) -> tuple[Array, Array, Array]:
+        """Each sequence's -log p(labels), or log Z, and the gradients of their weighted sum.
+
+        The gradients are for emissions and transitions, and without weights are meaningless.
+        """
+        mode = "none" if weights is None else "sum" if len(self.transitions) == 1 else "each"
+        losses, nodes, edges = self._posterior(mode, weights)[0]
+        if labels is not None:
+            losses = np.maximum(losses - self.scores(labels), 0)  # Rounding can go below.
+            if weights is not None:
+                paths.subtract_paths(self.offsets, labels, weights, nodes, edges)
+        return losses, nodes, edges
+
+    def entropy(self) -> float:
+        """log Z less the expected score, for a batch of one sequence, whose scores it shifts."""
+        # Measure every score from the best path's, so that two huge terms do not have to cancel.
+        best, tokens = self.viterbi(), np.arange(len(self.emissions))
+        self.emissions -= self.emissions[tokens, best][:, None]
+        varying = len(self.transitions) != 1
+        taken = self.transitions[tokens[1:] * varying, best[:-1], best[1:]]
+        if varying:
+            self.transitions[1:] -= taken[:, None, None]
+        elif len(taken):
+            self.transitions -= taken.mean()
+        log_partitions, nodes, edges = self.posterior("each" if varying else "sum")
+        expected = sum(
+            np.multiply(weights, scores, out=weights, where=weights > 0).sum()
+            for weights, scores in ((nodes, self.emissions), (edges, self.transitions))
+        )
+        return max(0.0, float(log_partitions[0] - expected))
+
+    def covariances(self, gains: Array, step_gains: Array, weights: Array) -> tuple[Array, Array]:
+        """The gradients, for emissions and transitions, of the weighted sum of expected gains.
+
+        Gains are finite and shaped as the scores are, and all is float64. A legal path must exist.
+        """
+        nodes, edges = np.zeros_like(self.emissions), np.zeros_like(self.transitions)
+        work = aligned_empty((5, self._longest, self.emissions.shape[1]), np.float64)
+        scores, all_gains = (self.emissions, self.transitions), (gains, step_gains)
+        moments.covariances(self.offsets, scores, all_gains, weights, work, nodes, edges, self.tile)
+        return nodes, edges
 
     def posterior_decode(self) -> Array:
         """The legal labelling with the most labels right in expectation."""
@@ -103,6 +149,10 @@ class Batch:
         cumulative = np.empty((self.n_labels, self.n_labels))
         logspace.sample_backward(self.transitions, log_alpha, uniforms, samples, cumulative)
         return samples
+
+    @property
+    def _longest(self) -> int:
+        return int((self.offsets[1:] - self.offsets[:-1]).max(initial=0))
 
     def _viterbi(self, prefixes: Array) -> Array:
         labels = np.empty(len(self.emissions), np.int32)
@@ -135,8 +185,7 @@ class Batch:
         flipped[:, :, :n_labels] = steps[:1, :, :n_labels].transpose(0, 2, 1) if len(steps) else 0
         n_edges = {"none": 0, "sum": 1, "each": len(nodes)}[mode]
         edges = np.zeros((n_edges, n_labels, width), dtype)
-        longest = int((self.offsets[1:] - self.offsets[:-1]).max(initial=0))
-        work = aligned_empty((4, longest, width), dtype)
+        work = aligned_empty((4, self._longest, width), dtype)
         log_partitions = np.empty(n_sequences)
         floor, tolerance = _FLOOR_AND_TOLERANCE[dtype.itemsize]
         n_uncertain = scaled.forward_backward(

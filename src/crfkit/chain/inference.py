@@ -144,20 +144,5 @@ def entropy(
     start: ArrayLike | None = None,
     end: ArrayLike | None = None,
 ) -> float:
-    """-sum p(y) log p(y) over labellings, in nats: log Z less the expected score."""
-    batch = as_batch(emissions, transitions, start, end)
-    # Measure every score from the best path's, so that two huge terms do not have to cancel.
-    best, tokens = batch.viterbi(), np.arange(len(batch.emissions))
-    batch.emissions -= batch.emissions[tokens, best][:, None]
-    varying = len(batch.transitions) > 1
-    taken = batch.transitions[tokens[1:] * varying, best[:-1], best[1:]]
-    if varying:
-        batch.transitions[1:] -= taken[:, None, None]
-    elif len(taken):
-        batch.transitions -= taken.mean()
-    log_partitions, nodes, edges = batch.posterior("each" if varying else "sum")
-    expected = sum(
-        np.multiply(weights, scores, out=weights, where=weights > 0).sum()
-        for weights, scores in ((nodes, batch.emissions), (edges, batch.transitions))
-    )
-    return max(0.0, float(log_partitions[0] - expected))
+    """-sum p(y) log p(y) over labellings, in nats."""
+    return as_batch(emissions, transitions, start, end).entropy()

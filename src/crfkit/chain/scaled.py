@@ -149,14 +149,15 @@ def _node_marginals(
 def _edge_marginals(
     edges: Array, steps: Array, first: int, length: int, noise: float, work: Array, tile: Tile
 ) -> None:
+    """`noise` has the sign of the weight in v, which may be negative."""
     alpha, arriving = work[0], work[2]
-    varying = len(steps) > 1
+    varying, sign = len(steps) > 1, -1 if noise < 0 else 1
     for t in range(1, length):
         for i in range(steps.shape[1]):
             for column in range(0, steps.shape[2], lanes(tile)):
                 values = load(steps, ((first + t) * varying, i, column), tile)
                 values *= load(arriving, (t, column), tile) * at(alpha, (t - 1, i))
-                store(edges, (first + t, i, column), keep_above(values, noise))
+                store(edges, (first + t, i, column), keep_above(values * sign, abs(noise)) * sign)
 
 
 @kernel

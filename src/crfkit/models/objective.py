@@ -76,9 +76,9 @@ class Likelihood:
             total = 0.0
             for chunk, labels, sequence_weights in share:
                 batch = self._scorer.scores(chunk, self.table)
-                loss, nodes, edges = batch.loss_and_gradient(labels, sequence_weights)
+                losses, nodes, edges = batch.losses(labels, sequence_weights)
                 self._scorer.add_gradient(chunk, nodes, edges, self._gradient_tables[thread])
-                total += loss
+                total += float((sequence_weights * losses).sum())
             return total
 
         self.set_weights(weights)

@@ -52,6 +52,16 @@ class SpanLabels:
             return any(self.types[i] for i in np.flatnonzero(self.continues.any(1) & self.has("B")))
         return any(self.types) or ("B" in used and bool(used & set("IEL")))
 
+    def evident_scheme(self) -> str | None:
+        """The scheme that the names alone show. Only labelled data can tell IOB1 from BIO."""
+        used = set(self.prefixes.tolist()) - {"O"}
+        if not self.mark_spans or "B" not in used:
+            return None
+        fitting = (name for name in ("BIO", "BIOES", "BILOU", "BMES") if used <= _prefixes_of(name))
+        scheme = next(fitting, None)
+        # A span that can neither be ended nor stand alone means a scheme of some other kind.
+        return scheme if scheme and set(SCHEMES[scheme][2:]) - {"I"} <= used else None
+
     def has(self, prefixes: str) -> Array:
         return np.isin(self.prefixes, list(prefixes))
 
@@ -114,11 +124,15 @@ def infer_scheme(spans: SpanLabels, ids: Array, offsets: Array) -> str | None:
 
 
 def choose_scheme(name: str | None, spans: SpanLabels, ids: Array, offsets: Array) -> str | None:
+    is_auto = str(name).upper() == "AUTO"
+    return infer_scheme(spans, ids, offsets) if is_auto else named_scheme(name, spans)
+
+
+def named_scheme(name: str | None, spans: SpanLabels) -> str | None:
+    """A scheme's usual name, once the labels are found to fit it."""
     key = str(name).upper()
     if key == "NONE":
         return None
-    if key == "AUTO":
-        return infer_scheme(spans, ids, offsets)
     scheme = _SYNONYMS.get(key, key)
     if scheme not in SCHEMES:
         raise InputError(f"scheme must be auto, none or one of {', '.join(SCHEMES)}, not {name!r}")

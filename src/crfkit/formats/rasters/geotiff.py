@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from crfkit._native.jit import Array
-from crfkit.errors import InputError
-from crfkit.formats.rasters.raster import Footprint, Layout, Raster, Role, Write, decoding, extra
+from crfkit.errors import InputError, require
+from crfkit.formats.rasters.raster import Footprint, Layout, Raster, Role, Write, decoding
 from crfkit.formats.text import atomic_path
 
 _CACHE_BYTES = 300_000_000  # GDAL would take a twentieth of the machine's memory.
@@ -101,7 +101,7 @@ def _geo(dataset: Any) -> tuple[dict[str, Any], Footprint | None]:
 
 
 def read(path: Path, role: Role, is_tiff: bool, resources: contextlib.ExitStack) -> Raster:
-    rasterio = extra("rasterio", "geo", path)
+    rasterio = require("rasterio", "geo", path)
     resources.enter_context(rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES))
     # Naming the driver keeps GDAL from following a file that only points at others.
     driver = "GTiff" if is_tiff else "PNG"
@@ -119,7 +119,7 @@ def read(path: Path, role: Role, is_tiff: bool, resources: contextlib.ExitStack)
 
 @contextlib.contextmanager
 def writer(path: Path, layout: Layout) -> Iterator[Write]:
-    rasterio = extra("rasterio", "geo", path)
+    rasterio = require("rasterio", "geo", path)
     profile = {
         "driver": "GTiff",
         "height": layout.grid[0],

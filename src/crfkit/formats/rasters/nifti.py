@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from crfkit.errors import require
 from crfkit.formats.rasters.raster import (
     Footprint,
     Layout,
@@ -14,7 +15,6 @@ from crfkit.formats.rasters.raster import (
     Role,
     Write,
     check_fits,
-    extra,
     filling,
 )
 from crfkit.formats.text import atomic_output
@@ -23,7 +23,7 @@ _MILLIMETRES = {"meter": 1e3, "micron": 1e-3}
 
 
 def read(path: Path, role: Role, limit: Callable[[], int]) -> Raster:
-    volume = extra("nibabel", "nifti", path).load(path)
+    volume = require("nibabel", "nifti", path).load(path)
     proxy = volume.dataobj
     is_scaled = (proxy.slope, proxy.inter) != (1, 0)
     if is_scaled or path.suffix.lower() == ".gz":  # Otherwise nibabel maps the file.
@@ -48,7 +48,7 @@ def read(path: Path, role: Role, limit: Callable[[], int]) -> Raster:
 
 @contextlib.contextmanager
 def writer(path: Path, layout: Layout) -> Iterator[Write]:
-    nibabel, like = extra("nibabel", "nifti", path), layout.like.nifti
+    nibabel, like = require("nibabel", "nifti", path), layout.like.nifti
     array = np.empty(layout.shape, layout.dtype)
     yield filling(array, layout)
     if layout.n_bands is not None:

@@ -1,7 +1,6 @@
 """What every reader of images gives, and what every writer takes."""
 
 import contextlib
-import importlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,13 +56,6 @@ class Layout(NamedTuple):
     @property
     def shape(self) -> tuple[int, ...]:
         return self.grid if self.n_bands is None else (self.n_bands, *self.grid)
-
-
-def extra(module: str, name: str, path: Path) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ImportError:
-        raise InputError(f"{path}: this needs {module}: pip install 'crfkit[{name}]'") from None
 
 
 @contextlib.contextmanager

@@ -1,0 +1,1 @@
+"""The linear-chain CRF layer, and its back ends."""

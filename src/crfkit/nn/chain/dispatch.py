@@ -1,0 +1,195 @@
+"""Choosing a back end for a question, and joining it to autograd and to the compiler.
+
+A question is "marginals", "entropy", "log_partition", or the name of a reduction for the loss.
+A registered operator costs more than a small batch does, so only compiled code uses one. There it
+hides the loop over time, which the compiler would unroll anew for each length.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from crfkit.errors import InputError
+from crfkit.nn.chain import cpu, plain
+from crfkit.nn.chain.inputs import REDUCTIONS, Chains
+from crfkit.nn.chain.scan import is_exporting
+
+BACKENDS = ("auto", "torch")
+
+_NO_GRADIENTS = (None,) * (len(Chains._fields) - 4)
+_CHAINS = (
+    "Tensor emissions, Tensor transitions, Tensor start, Tensor end, "
+    "Tensor? penalties, Tensor? mask, Tensor? labels"
+)
+_MISLEADING = "a score is too far below 0 to tell from -inf"
+
+
+def _is_traced() -> bool:
+    """Whether tensors may have no values to hand to a kernel, or to check."""
+    return is_exporting() or torch._C._are_functorch_transforms_active()
+
+
+def _uses_kernels(backend: str, chains: Chains) -> bool:
+    emissions = chains.emissions
+    return (backend == "auto" and emissions.is_cpu) or emissions.numel() == 0
+
+
+def _checked_answer(question: str, chains: Chains, names: Sequence[str]) -> Tensor:
+    result, is_valid = plain.answer(question, chains)
+    if not is_valid.all():
+        cpu.answer(question, chains, names, False)  # It finds the fault's place, and raises.
+        raise InputError(_MISLEADING)
+    return result
+
+
+def _paths(chains: Chains, backend: str, n: int | None, uniforms: Tensor | None) -> Tensor:
+    if n is not None or _uses_kernels(backend, chains):
+        return cpu.paths(chains, n, uniforms)
+    labels, is_valid = plain.viterbi(chains)
+    if not is_valid.all():
+        return cpu.paths(chains, None, None)
+    return labels
+
+
+def _plain_gradients(question: str, chains: Chains, upstream: Tensor) -> list[Tensor]:
+    def of_scores(*scores: Tensor) -> Tensor:
+        return plain.answer(question, Chains._make([*scores, *chains[4:]]))[0]
+
+    return list(torch.func.vjp(of_scores, *chains.scores)[1](upstream)[:4])
+
+
+class _Kernels(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, question: str, names: Sequence[str], *tensors: Tensor | None) -> Tensor:
+        result, *of_sum = cpu.answer(question, Chains._make(tensors), names, True)
+        ctx.question = question
+        ctx.save_for_backward(*tensors, *of_sum)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        saved = ctx.saved_tensors
+        chains, of_sum = Chains._make(saved[:7]), saved[7:]
+        if torch.is_grad_enabled() and chains.emissions.numel():  # A higher derivative is to come.
+            gradients = _plain_gradients(ctx.question, chains, upstream)
+        else:
+            gradients = cpu.gradients(ctx.question, chains, upstream, of_sum)
+        return None, None, *gradients, *_NO_GRADIENTS
+
+
+@torch.library.custom_op(
+    "crfkit::chain_answer",
+    mutates_args=(),
+    schema=f"(str question, str backend, str names, bool with_gradients, {_CHAINS}) -> Tensor[]",
+)
+def _answer_operator(
+    question: str, backend: str, names: str, with_gradients: bool, *tensors: Tensor | None
+) -> list[Tensor]:
+    chains = Chains._make(tensors)
+    if _uses_kernels(backend, chains):
+        return cpu.answer(question, chains, names.splitlines(), with_gradients)
+    return [_checked_answer(question, chains, names.splitlines()).contiguous()]
+
+
+@_answer_operator.register_fake
+def _answer_shapes(
+    question: str, backend: str, names: str, with_gradients: bool, *tensors: Tensor | None
+) -> list[Tensor]:
+    chains = Chains._make(tensors)
+    like = chains.emissions
+    n_axes = 3 if question == "marginals" else int(question not in REDUCTIONS or question == "none")
+    dtype = plain.widest_float(like) if question == "log_partition" else like.dtype
+    results = [like.new_empty(like.shape[:n_axes], dtype=dtype)]
+    if (
+        with_gradients
+        and question not in ("marginals", "entropy")
+        and _uses_kernels(backend, chains)
+    ):
+        results += [scores.new_empty(scores.shape) for scores in chains.scores]
+    return results
+
+
+@torch.library.custom_op(
+    "crfkit::chain_gradients",
+    mutates_args=(),
+    schema=f"(str question, str backend, Tensor upstream, Tensor[] of_sum, {_CHAINS}) -> Tensor[]",
+)
+def _gradient_operator(
+    question: str, backend: str, upstream: Tensor, of_sum: list[Tensor], *tensors: Tensor | None
+) -> list[Tensor]:
+    chains = Chains._make(tensors)
+    if _uses_kernels(backend, chains):
+        return cpu.gradients(question, chains, upstream, of_sum)
+    return [gradient.contiguous() for gradient in _plain_gradients(question, chains, upstream)]
+
+
+@_gradient_operator.register_fake
+def _gradient_shapes(*arguments: Any) -> list[Tensor]:
+    return [scores.new_empty(scores.shape) for scores in Chains._make(arguments[4:]).scores]
+
+
+def _save_operands(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
+    ctx.request = inputs[:2]
+    ctx.mark_non_differentiable(*output[1:])
+    ctx.save_for_backward(*inputs[4:], *output[1:])
+
+
+def _operator_backward(ctx: Any, upstream: list[Tensor]) -> tuple[Tensor | None, ...]:
+    saved = ctx.saved_tensors
+    gradients = _gradient_operator(*ctx.request, upstream[0], list(saved[7:]), *saved[:7])
+    return None, None, None, None, *gradients, *_NO_GRADIENTS
+
+
+_answer_operator.register_autograd(_operator_backward, setup_context=_save_operands)
+
+
+@torch.library.custom_op(
+    "crfkit::chain_paths",
+    mutates_args=(),
+    schema=f"(str backend, SymInt? n, Tensor? uniforms, {_CHAINS}) -> Tensor",
+)
+def _paths_operator(
+    backend: str, n: int | None, uniforms: Tensor | None, *tensors: Tensor | None
+) -> Tensor:
+    return _paths(Chains._make(tensors), backend, n, uniforms).contiguous()
+
+
+@_paths_operator.register_fake
+def _paths_shape(backend: str, n: int | None, uniforms: Any, emissions: Tensor, *_: Any) -> Tensor:
+    n_rows, length = emissions.shape[:2]
+    shape = (n_rows, length) if n is None else (n_rows, n, length)
+    return emissions.new_empty(shape, dtype=torch.int64)
+
+
+def answer(question: str, chains: Chains, backend: str, names: Sequence[str]) -> Tensor:
+    """A differentiable answer. log Z has the widest type of float, and the rest the scores'."""
+    if _is_traced():
+        return plain.answer(question, chains)[0]
+    needs_gradients = torch.is_grad_enabled() and any(x.requires_grad for x in chains.scores)
+    if torch.compiler.is_compiling():
+        request = question, backend, "\n".join(names), needs_gradients
+        result: Tensor = _answer_operator(*request, *chains)[0]
+    elif not _uses_kernels(backend, chains):
+        result = _checked_answer(question, chains, names)
+    elif needs_gradients:
+        result = _Kernels.apply(question, names, *chains)  # type: ignore[no-untyped-call]
+    else:
+        result = cpu.answer(question, chains, names, False)[0]
+    return result
+
+
+def paths(
+    chains: Chains, backend: str, n: int | None = None, uniforms: Tensor | None = None
+) -> Tensor:
+    """As `cpu.paths`. Only the best labelling has a plain path."""
+    if n is None and _is_traced():
+        return plain.viterbi(chains)[0]
+    if is_exporting():
+        raise InputError("n-best lists and samples cannot be exported")
+    if torch.compiler.is_compiling():
+        detached = [None if tensor is None else tensor.detach() for tensor in chains]
+        labels: Tensor = _paths_operator(backend, n, uniforms, *detached)
+        return labels
+    return _paths(chains, backend, n, uniforms)

@@ -1,0 +1,244 @@
+"""The linear-chain CRF as a PyTorch module."""
+
+import math
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from crfkit.chain.batch import check_nbest
+from crfkit.chain.packing import SKIP
+from crfkit.errors import InputError
+from crfkit.models.labels import MAX_LABELS
+from crfkit.nn.chain import constraints, dispatch, plain
+from crfkit.nn.chain.inputs import REDUCTIONS, Chains
+
+
+class Labellings(NamedTuple):
+    labels: Tensor
+    """A label for each position, and -100 where it is masked."""
+    scores: Tensor
+    """log p(labels) + log Z, for each labelling. It is differentiable."""
+
+
+class CRF(nn.Module):
+    """A linear-chain CRF on a network's scores.
+
+    Methods take `emissions` (B, T, K), and optionally a `mask` (B, T) that is true or 1 at the
+    positions of each row's sequence, which need not be adjacent. Their `transitions` add to the
+    layer's own. They are (B, T-1, K, K) or (T-1, K, K), with the step into position t at t - 1.
+
+    Parameters
+    ----------
+    num_labels
+        K. It may be left out if there are `label_names`.
+    label_names
+        Each label's name, as a list or as a mapping from its index.
+    scheme
+        "auto", "none", or one of "BIO", "IOB1", "BIOES", "BILOU" and "BMES", whose ill-formed spans
+        then have no probability. "auto" takes the scheme that the names' prefixes show, if any.
+    forbidden, forbidden_start, forbidden_end
+        Booleans, true for what has no probability besides: (K, K) as (from, to), (K,) and (K,).
+    backend
+        "auto" runs compiled kernels on the CPU, and plain PyTorch elsewhere. "torch" is the latter.
+    """
+
+    def __init__(
+        self,
+        num_labels: int | None = None,
+        *,
+        label_names: Sequence[Any] | Mapping[int, Any] | None = None,
+        scheme: str | None = "auto",
+        forbidden: Any = None,
+        forbidden_start: Any = None,
+        forbidden_end: Any = None,
+        backend: str = "auto",
+    ) -> None:
+        super().__init__()
+        names = None if label_names is None else constraints.names_in_order(label_names)
+        count: Any = len(names) if names is not None and num_labels is None else num_labels
+        if not isinstance(count, Integral) or not 1 <= int(count) <= 2 * MAX_LABELS:
+            raise InputError(
+                f"num_labels must be a whole number from 1 to {2 * MAX_LABELS:,}, "
+                f"not {count!r:.40}. Names go in label_names"
+            )
+        if names is not None and len(names) != count:
+            raise InputError(f"there are {len(names)} label_names for {count} labels")
+        if backend not in dispatch.BACKENDS:
+            raise InputError(f"backend must be {' or '.join(dispatch.BACKENDS)}, not {backend!r}")
+        self.num_labels, self.label_names, self.backend = int(count), names, backend
+        self.scheme = constraints.scheme_of(names, scheme)
+        given = {
+            "forbidden": forbidden,
+            "forbidden_start": forbidden_start,
+            "forbidden_end": forbidden_end,
+        }
+        # Not a buffer: loaders that build a model on the meta device leave unsaved buffers unset.
+        self._penalties = constraints.penalties(self.num_labels, names, self.scheme, given)
+        self._quoted_names = tuple(repr(str(name)) for name in names or ())
+        self.start_transitions = nn.Parameter(torch.zeros(self.num_labels))
+        self.end_transitions = nn.Parameter(torch.zeros(self.num_labels))
+        self.transitions = nn.Parameter(torch.zeros(self.num_labels, self.num_labels))
+
+    def reset_parameters(self) -> None:
+        for parameter in self.parameters():
+            nn.init.zeros_(parameter)
+
+    def extra_repr(self) -> str:
+        return f"num_labels={self.num_labels}, scheme={self.scheme}"
+
+    def forward(
+        self,
+        emissions: Tensor,
+        labels: Tensor,
+        mask: Tensor | None = None,
+        reduction: str = "token_mean",
+        *,
+        transitions: Tensor | None = None,
+    ) -> Tensor:
+        """The negative log-likelihood of `labels`.
+
+        They are integers (B, T), where without a mask -100 skips a position; or booleans (B, T, K),
+        true for each label that a position may have. The reduction "token_mean" divides the sum by
+        the number of unmasked positions, "mean" by B and "sum" by 1, and "none" gives (B,).
+        """
+        if reduction not in REDUCTIONS:
+            raise InputError(f"reduction must be one of {', '.join(REDUCTIONS)}, not {reduction!r}")
+        chains = self._chains(emissions, mask, transitions)
+        if isinstance(labels, Tensor) and labels.ndim == 3:
+            return self._partial_loss(chains, labels, reduction)
+        _check("labels", labels, emissions, emissions.shape[:2])
+        if labels.is_floating_point():
+            raise InputError(f"labels must be integers, not {labels.dtype}")
+        return self._answer(reduction, Chains(*chains[:-1], labels.long()))
+
+    def decode(
+        self, emissions: Tensor, mask: Tensor | None = None, *, transitions: Tensor | None = None
+    ) -> Tensor:
+        """(B, T): the most probable labels, and -100 where masked."""
+        return dispatch.paths(self._chains(emissions, mask, transitions), self.backend)
+
+    def viterbi(
+        self, emissions: Tensor, mask: Tensor | None = None, *, transitions: Tensor | None = None
+    ) -> Labellings:
+        """The labels of `decode`, and their scores (B,)."""
+        chains = self._chains(emissions, mask, transitions)
+        labels = dispatch.paths(chains, self.backend)
+        scores = plain.path_scores(chains, labels[:, None])[:, 0]
+        return Labellings(labels, scores.to(chains.emissions.dtype))
+
+    def nbest(
+        self,
+        emissions: Tensor,
+        mask: Tensor | None = None,
+        *,
+        n: int = 5,
+        transitions: Tensor | None = None,
+    ) -> Labellings:
+        """The n best labellings (B, n, T), and their scores (B, n).
+
+        Past a row's last legal one, the labels are all -100 and the score is -inf.
+        """
+        check_nbest(n)
+        chains = self._chains(emissions, mask, transitions)
+        labels = dispatch.paths(chains, self.backend, n)
+        exists = (labels != SKIP).any(2) | (torch.arange(n, device=labels.device) == 0)
+        scores = torch.where(exists, plain.path_scores(chains, labels), -math.inf)
+        return Labellings(labels, scores.to(chains.emissions.dtype))
+
+    def sample(
+        self,
+        emissions: Tensor,
+        mask: Tensor | None = None,
+        *,
+        n: int = 1,
+        generator: torch.Generator | None = None,
+        transitions: Tensor | None = None,
+    ) -> Tensor:
+        """(B, n, T): independent draws from p(y), with -100 where masked."""
+        if not isinstance(n, Integral) or n < 0:
+            raise InputError(f"n must be a number of samples, not {n!r}")
+        chains = self._chains(emissions, mask, transitions)
+        shape, device = (*emissions.shape[:2], n), generator.device if generator else "cpu"
+        uniforms = torch.rand(shape, generator=generator, device=device, dtype=torch.float32)
+        return dispatch.paths(chains, self.backend, n, uniforms)
+
+    def marginals(
+        self, emissions: Tensor, mask: Tensor | None = None, *, transitions: Tensor | None = None
+    ) -> Tensor:
+        """(B, T, K): p(y[t] = j), and 0 where masked."""
+        return self._answer("marginals", self._chains(emissions, mask, transitions))
+
+    def log_partition(
+        self, emissions: Tensor, mask: Tensor | None = None, *, transitions: Tensor | None = None
+    ) -> Tensor:
+        """(B,): log Z."""
+        chains = self._chains(emissions, mask, transitions)
+        return self._answer("log_partition", chains).to(chains.emissions.dtype)
+
+    def entropy(
+        self, emissions: Tensor, mask: Tensor | None = None, *, transitions: Tensor | None = None
+    ) -> Tensor:
+        """(B,): -sum p(y) log p(y) over labellings, in nats."""
+        return self._answer("entropy", self._chains(emissions, mask, transitions))
+
+    def _answer(self, question: str, chains: Chains) -> Tensor:
+        return dispatch.answer(question, chains, self.backend, self._quoted_names)
+
+    def _partial_loss(self, chains: Chains, allowed: Tensor, reduction: str) -> Tensor:
+        """log Z, less the same over the allowed labellings alone."""
+        emissions = chains.emissions
+        if allowed.dtype != torch.bool:
+            raise InputError(f"labels with three axes must be booleans, not {allowed.dtype}")
+        _check("allowed labels", allowed, emissions, emissions.shape)
+        restricted = Chains(emissions.masked_fill(~allowed, -math.inf), *chains[1:])
+        losses = self._answer("log_partition", chains) - self._answer("log_partition", restricted)
+        kept = plain.kept_positions(chains)
+        return plain.reduced(losses.clamp(min=0), kept, reduction).to(emissions.dtype)
+
+    def _chains(self, emissions: Tensor, mask: Tensor | None, varying: Tensor | None) -> Chains:
+        """Check shapes, and bring the scores to float32 or, if any has it, float64."""
+        n_labels = self.num_labels
+        if not isinstance(emissions, Tensor) or not emissions.is_floating_point():
+            raise InputError(f"emissions must be a tensor of floats, not {_kind(emissions)}")
+        if emissions.ndim != 3 or (not torch.jit.is_tracing() and emissions.shape[2] != n_labels):
+            raise InputError(
+                f"emissions must have the shape (rows, positions, {n_labels}), "
+                f"not {tuple(emissions.shape)}"
+            )
+        n_rows, length, _ = emissions.shape
+        if mask is not None:
+            _check("mask", mask, emissions, (n_rows, length))
+            mask = mask.float() if mask.dtype == torch.bfloat16 else mask  # NumPy lacks that type.
+        scores = [emissions, self.transitions, self.start_transitions, self.end_transitions]
+        _check("the layer's transitions", scores[1], emissions, (n_labels, n_labels))
+        _check("the layer's start_transitions", scores[2], emissions, (n_labels,))
+        _check("the layer's end_transitions", scores[3], emissions, (n_labels,))
+        is_double = any(x is not None and x.dtype == torch.float64 for x in [*scores, varying])
+        dtype = torch.float64 if is_double else torch.float32
+        emissions, steps, start, end = (x if x.dtype == dtype else x.to(dtype) for x in scores)
+        if varying is not None:
+            shape = (max(length - 1, 0), n_labels, n_labels)
+            _check("transitions", varying, emissions, (n_rows, *shape), shape)
+            into = nn.functional.pad(varying.to(dtype), (0, 0, 0, 0, 1, 0))[..., :length, :, :]
+            steps = (steps + into).expand(n_rows, -1, -1, -1)
+        return Chains(emissions, steps, start, end, self._penalties, mask, None)
+
+
+def _kind(value: Any) -> str:
+    return str(value.dtype) if isinstance(value, Tensor) else type(value).__name__
+
+
+def _check(name: str, tensor: Any, emissions: Tensor, *shapes: tuple[int, ...]) -> None:
+    if not isinstance(tensor, Tensor):
+        raise InputError(f"{name} must be a tensor, not {_kind(tensor)}")
+    if tensor.device != emissions.device:
+        raise InputError(f"{name} and emissions are on {tensor.device} and {emissions.device}")
+    if not torch.jit.is_tracing() and not any(tensor.shape == shape for shape in shapes):
+        expected = " or ".join([str(tuple(shape)) for shape in shapes])
+        raise InputError(
+            f"{name} must have the shape {expected}, not {tuple(tensor.shape)}, "
+            f"for emissions with {emissions.shape[0]} rows of {emissions.shape[1]} positions"
+        )
