@@ -204,3 +204,35 @@ def test_the_first_run_says_that_it_compiles_and_the_second_does_not(folder, tmp
         index.write_bytes(b"")
     assert errors().count(b"\n") == 1
     assert errors() == b""
+
+
+def test_a_bilstm_crf_trains_tags_and_scores_as_in_python(run, folder, ingredients):
+    X, y, X_test, y_test = ingredients
+    (folder / "vectors.txt").write_text("cups 1 2\nflour 3 4\n")
+    options = "--epochs 3 --hidden-size 16 --seed 7 --vectors vectors.txt --dev test.txt"
+    run(f"train train.txt -o net.crf --model bilstm-crf {options}")
+    expected = crfkit.nn.BiLSTMTagger(3, folder / "vectors.txt", hidden_size=16, random_state=7)
+    expected.fit(X, y, X_dev=X_test, y_dev=y_test)
+    assert (
+        json.loads(run("eval net.crf test.txt --json"))
+        == expected.evaluate(X_test, y_test).as_dict()
+    )
+    tagged = run("tag net.crf", stdin="\n".join(X_test[0]))
+    assert tagged.split()[1::2] == expected.predict(X_test[:1])[0]
+
+
+def test_an_option_of_the_other_model_is_refused(run):
+    assert "--epochs is an option of --model bilstm-crf" in run(
+        "train train.txt -o x --epochs 3", fails=True
+    )
+    assert "--c2 is an option of --model crf" in run(
+        "train train.txt -o x --model bilstm-crf --c2 1", fails=True
+    )
+
+
+def test_without_pytorch_the_extra_is_named(folder):
+    script = "import sys; sys.modules['torch'] = None; from crfkit.cli import main; main()"
+    command = [sys.executable, "-c", script, "train", "train.txt", "-o", "x", "--model"]
+    done = subprocess.run([*command, "bilstm-crf"], cwd=folder, capture_output=True, text=True)
+    assert done.stderr == "crfkit: crfkit.nn: this needs torch: pip install 'crfkit[torch]'\n"
+    assert subprocess.run([*command, "crf"], cwd=folder).returncode == 0

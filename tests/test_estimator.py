@@ -207,7 +207,7 @@ GOOD = [{"a": 1}]
         ([[{}, {3: 1}]], [["X", "Y"]], {}, "token 1: expected a string"),
         ([[{}, "word"]], [["X", "Y"]], {}, "token 1: expected a feature dict"),
         ([["a", "\ud800"]], [["X", "Y"]], {}, "token 1: .* not valid Unicode"),
-        ([["a"], ["b", np.nan]], [["X"], ["X", "Y"]], {}, "sequence 1, token 1: a template reads"),
+        ([["a"], ["b", np.nan]], [["X"], ["X", "Y"]], {}, "sequence 1, token 1: this model reads"),
         ([[{"e": np.ones(2)}, {"e": np.ones(3)}]], [["X", "Y"]], {}, "token 1: .*'e'.* 2 numbers"),
         ([[{}, {"e": np.array([1, np.inf])}]], [["X", "Y"]], {}, "token 1: .*'e', column 1 is inf"),
         (

@@ -14,7 +14,7 @@ from crfkit.cli.common import check_output
 from crfkit.dense.layers import extent
 from crfkit.errors import InputError, plural
 from crfkit.formats import rasters
-from crfkit.loading import load_kind
+from crfkit.loading import REFINING, load_for
 from crfkit.models.dense import files
 from crfkit.models.dense.examples import Example, naming
 from crfkit.models.dense.files import Reading, Sources
@@ -46,7 +46,7 @@ def _listed(options: Options, name: str, kind: Callable[[str], Any]) -> list[Any
 
 def _parameters(options: Options) -> Parameters:
     start = (
-        load_kind(options["model"], "dense", None).parameters if options["model"] else Parameters()
+        load_for(REFINING, options["model"], None).parameters if options["model"] else Parameters()
     )
     stated = options | {"value_range": _listed(options, "value_range", float)}
     return dataclasses.replace(start, **{n: stated[n] for n in NAMES if stated.get(n) is not None})

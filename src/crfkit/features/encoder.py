@@ -5,13 +5,13 @@ import itertools
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 from crfkit._native.jit import Array, kernel
 from crfkit._native.strings import Strings, StringTable
-from crfkit.errors import InputError, counting_from, plural
+from crfkit.errors import InputError, counting_from
 from crfkit.features import matrices
 from crfkit.features.default_template import default_template
 from crfkit.features.encoded import ALL_ONES, Features, Occurrences, split_sequences
@@ -19,7 +19,7 @@ from crfkit.features.expansion import Expander
 from crfkit.features.lexicon import Lexicon
 from crfkit.features.sequences import Sequences
 from crfkit.features.template import MAX_CHARACTERS, Template, parse_template
-from crfkit.features.tokens import TokenStrings, read_tokens
+from crfkit.features.tokens import TokenStrings, as_table, read_tokens
 from crfkit.formats.text import read_text
 
 InputKind: TypeAlias = Literal["attributes", "template", "dense", "sparse"]
@@ -126,7 +126,9 @@ class Encoder:
         if self.kind == "sparse":
             token_offsets, names, values = matrices.sparse_rows(sequences, self.n_columns)
         else:
-            read = read_tokens(_tokens(sequences.content), as_rows=False)
+            read = read_tokens(
+                list(itertools.chain.from_iterable(sequences.content)), as_rows=False
+            )
             token_offsets, names, values = read.offsets, read.strings, read.values
             if read.vectors or self.vectors:
                 vectors = self._vectors(read, grow)
@@ -140,24 +142,8 @@ class Encoder:
         return Expander(self.template, self.lexicon)
 
     def _cells(self, sequences: Sequences, grow: bool) -> Strings:
-        """The tokens as a table. To predict, a row may lack unused columns or add its label."""
         assert self.template
-        if isinstance(sequences.content, Strings):
-            width = sequences.content.starts.shape[1]
-            if width < self.template.n_columns:
-                reason = f"the model reads {self.template.n_columns} columns, not {width}"
-                raise InputError(reason, token=0)
-            return sequences.content
-        read = read_tokens(_tokens(sequences.content), as_rows=True)
-        widths, needed = read.offsets[1:] - read.offsets[:-1], self.template.n_columns
-        expected = self.n_columns if grow else min(max(needed, int(widths[0])), self.n_columns + 1)
-        if (widths != expected).any():
-            token = int(np.argmax(widths != expected))
-            raise InputError(
-                f"expected {plural(expected, 'column')}, not {widths[token]}", token=token
-            )
-        data, starts, ends = read.strings
-        return Strings(data, starts.reshape(-1, expected), ends.reshape(-1, expected))
+        return as_table(sequences, self.n_columns, None if grow else self.template.n_columns)
 
     def _vectors(self, read: TokenStrings, grow: bool) -> Array:
         names, arrays = read.vectors[::2], read.vectors[1::2]
@@ -183,10 +169,6 @@ class Encoder:
                 matrix[tokens, first : first + size] = rows
             first += size
         return matrix
-
-
-def _tokens(sequences: list[Any]) -> list[Any]:
-    return list(itertools.chain.from_iterable(sequences))
 
 
 def _no_attributes(n_tokens: int) -> Occurrences:

@@ -4,6 +4,7 @@ Names follow python-crfsuite: {"a": "b"} is "a:b" with the value 1, {"a": 2} is 
 2, and {"a": {"b": 2}} and {"a": ["b"]} put "a:" before the inner names.
 """
 
+import itertools
 from collections.abc import Mapping, Set
 from numbers import Real
 from typing import Any, NamedTuple
@@ -13,7 +14,8 @@ import numpy as np
 from crfkit._native import objects
 from crfkit._native.jit import Array, kernel_with_gil, step
 from crfkit._native.strings import SLACK, Strings
-from crfkit.errors import InputError
+from crfkit.errors import InputError, plural
+from crfkit.features.sequences import Sequences
 
 MAX_DEPTH = 16
 MAX_VALUE = 1e15  # Its square still fits in float32.
@@ -196,7 +198,7 @@ def _plain_token(token: Any, as_rows: bool) -> Any:
     is_word = isinstance(token, str | bytes)
     is_row = isinstance(token, list | tuple) or np.ndim(token) == 1
     if as_rows and not (is_word or is_row):
-        raise InputError(f"a template reads words or rows of strings, not {token!r:.40}")
+        raise InputError(f"this model reads words or rows of strings, not {token!r:.40}")
     if not as_rows and not (is_row or isinstance(token, Mapping | Set)):
         raise InputError(f"expected a feature dict or a list of attributes, not {token!r:.40}")
     return _plain_value(None, token, 0)
@@ -245,3 +247,23 @@ def _plain_tokens(tokens: list[Any], as_rows: bool) -> list[Any]:
         error.token = len(plain)
         raise
     return plain
+
+
+def as_table(sequences: Sequences, n_columns: int, needed: int | None) -> Strings:
+    """One or more tokens as (tokens, columns) cells, for a model that is trained on `n_columns`.
+
+    To predict, a row may stop after the `needed` columns, or add its label.
+    """
+    if isinstance(sequences.content, Strings):
+        width = sequences.content.starts.shape[1]
+        if needed is not None and width < needed:
+            raise InputError(f"the model reads {needed} columns, not {width}", token=0)
+        return sequences.content
+    read = read_tokens(list(itertools.chain.from_iterable(sequences.content)), as_rows=True)
+    widths = read.offsets[1:] - read.offsets[:-1]
+    expected = n_columns if needed is None else min(max(needed, int(widths[0])), n_columns + 1)
+    if (widths != expected).any():
+        token = int(np.argmax(widths != expected))
+        raise InputError(f"expected {plural(expected, 'column')}, not {widths[token]}", token=token)
+    data, starts, ends = read.strings
+    return Strings(data, starts.reshape(-1, expected), ends.reshape(-1, expected))

@@ -1,9 +1,8 @@
 """Training, tagging and evaluating on corpus files, with errors that name the line."""
 
 import contextlib
-import dataclasses
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,11 +11,11 @@ from crfkit._native.strings import Strings
 from crfkit.errors import InputError
 from crfkit.features.sequences import Sequences
 from crfkit.formats.blocks import Block, Reading, Selection
+from crfkit.models.examples import DevSetError
 from crfkit.models.labels import Labelled, as_labelled
 from crfkit.models.metrics import Evaluation
-from crfkit.models.settings import Settings
 from crfkit.models.tagger import Tagger
-from crfkit.models.training import DevSetError, Training, train
+from crfkit.models.training import Training
 
 _log = logging.getLogger("crfkit")
 
@@ -44,7 +43,7 @@ def _reading_for(format: str, trained: Reading, n_columns: int) -> Reading:
 
 def widest(tagger: Tagger) -> int | None:
     """How many columns a column file for this model has, with the label."""
-    return _reading_for("columns", tagger.reading, tagger.encoder.n_columns).width
+    return _reading_for("columns", tagger.reading, tagger.n_columns).width
 
 
 def _gold(block: Block, selection: Selection, known: list[Any] | None = None) -> Labelled:
@@ -65,26 +64,26 @@ def _gold(block: Block, selection: Selection, known: list[Any] | None = None) ->
     return gold._replace(names=[spellings.get(str(name), name) for name in gold.names])
 
 
-def train_on(settings: Settings, asked: Reading, block: Block, dev: Block | None) -> Training:
+def train_on(
+    train: Callable[..., Training], asked: Reading, block: Block, dev: Block | None
+) -> Training:
+    """`train` takes the sequences, their labels, and `dev`, as such a pair or None."""
     selection = block.select(asked, None, with_labels=True)
     sequences, gold = Sequences(block.offsets, selection.tokens), _gold(block, selection)
-    kind, n_columns = sequences.first_token()
-    if settings.template is None and kind == "list":
-        settings = dataclasses.replace(settings, template="default")
     dev_examples = None
     if dev:
-        trained = _reading_for(dev.format, selection.reading, n_columns)
+        trained = _reading_for(dev.format, selection.reading, sequences.first_token()[1])
         chosen = dev.select(asked if dev.format == block.format else Reading(), trained, True)
         dev_gold = _gold(dev, chosen, gold.names)
         dev_examples = Sequences(dev.offsets, chosen.tokens), dev_gold
     with _placing_errors(block, dev):
-        training = train(settings, sequences, gold, dev=dev_examples)
+        training = train(sequences, gold, dev=dev_examples)
     training.tagger.reading = selection.reading
     return training
 
 
 def _select(tagger: Tagger, asked: Reading, block: Block, with_labels: bool) -> Selection:
-    trained = _reading_for(block.format, tagger.reading, tagger.encoder.n_columns)
+    trained = _reading_for(block.format, tagger.reading, tagger.n_columns)
     return block.select(asked, trained, with_labels)
 
 

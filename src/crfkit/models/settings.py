@@ -1,10 +1,26 @@
 """The settings of training, checked."""
 
+import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
+from typing import Any, TypeAlias
 
 from crfkit.errors import InputError
 from crfkit.features.encoder import TemplateSource
+
+VectorSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | None
+
+
+def check_whole(name: str, value: object, least: int, most: int | None = None) -> None:
+    if not isinstance(value, Integral) or not least <= int(value) <= (most or 2**31 - 1):
+        limit = f"to {most:,}" if most else "up"
+        raise InputError(f"{name} must be a whole number from {least} {limit}, not {value!r}")
+
+
+def check_number(name: str, value: object, most: str) -> None:
+    if not isinstance(value, Real) or not 0 <= float(value) <= float(most):
+        raise InputError(f"{name} must be a number from 0 to {most}, not {value!r}")
 
 
 @dataclass(frozen=True)
@@ -27,15 +43,40 @@ class Settings:
 
     def __post_init__(self) -> None:
         for name in ("c1", "c2", "tolerance"):
-            value = getattr(self, name)
-            if not isinstance(value, Real) or not 0 <= float(value) <= 1e12:
-                raise InputError(f"{name} must be a number from 0 to 1e12, not {value!r}")
+            check_number(name, getattr(self, name), "1e12")
         for name in ("start_end", "all_possible_states", "all_possible_transitions"):
             if getattr(self, name) not in (True, False):
                 raise InputError(f"{name} must be True or False, not {getattr(self, name)!r}")
-        for name, least in (("min_count", 0), ("max_iterations", 1), ("patience", 1)):
-            value = getattr(self, name)
-            if value is None and name == "max_iterations":
-                continue
-            if not isinstance(value, Integral) or not least <= int(value) < 2**31:
-                raise InputError(f"{name} must be a whole number from {least} up, not {value!r}")
+        check_whole("min_count", self.min_count, 0)
+        check_whole("patience", self.patience, 1)
+        if self.max_iterations is not None:
+            check_whole("max_iterations", self.max_iterations, 1)
+
+
+@dataclass(frozen=True)
+class NetworkSettings:
+    """See `crfkit.nn.BiLSTMTagger` for the meaning of each."""
+
+    epochs: int = 30
+    vectors: VectorSource = None
+    max_vectors: int = 200_000
+    hidden_size: int = 200
+    num_layers: int = 1
+    dropout: float = 0.5
+    learning_rate: float = 0.004
+    batch_size: int | None = None
+    min_count: int = 2
+    scheme: str | None = "auto"
+    patience: int = Settings.patience
+    random_state: int = 0
+    n_jobs: int | None = None
+    verbose: bool = False
+
+    def __post_init__(self) -> None:
+        check_number("learning_rate", self.learning_rate, "1")
+        for name in ("epochs", "patience"):
+            check_whole(name, getattr(self, name), 1)
+        for name in ("max_vectors", "min_count", "random_state"):
+            check_whole(name, getattr(self, name), 0)
+        if self.batch_size is not None:
+            check_whole("batch_size", self.batch_size, 1)

@@ -4,33 +4,26 @@ import functools
 import io
 import itertools
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, asdict, dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, BinaryIO, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from crfkit._native.jit import Array
-from crfkit._native.threads import map_items, thread_count
 from crfkit.chain.batch import Batch
-from crfkit.errors import counting_from
-from crfkit.features.encoded import split_sequences
-from crfkit.features.encoder import Encoder
-from crfkit.features.scorer import Scorer, Table
 from crfkit.features.sequences import Sequences, as_sequences
 from crfkit.formats.blocks import Predictions, Reading
-from crfkit.formats.container import read_container
+from crfkit.formats.container import read_container, write_container
 from crfkit.formats.text import atomic_output
-from crfkit.models import storage
 from crfkit.models.labels import Labelled, unflatten
 from crfkit.models.metrics import Evaluation, evaluate
-from crfkit.models.schemes import Label, SpanLabels
-from crfkit.models.weights import ChainWeights
+from crfkit.models.schemes import Label, Legal, SpanLabels
+from crfkit.models.storage import Contents
 
 Result = TypeVar("Result")
-
-_FEW_TOKENS = 1024  # Waking a thread costs more than it saves on these.
 
 
 class Candidate(NamedTuple):
@@ -39,13 +32,12 @@ class Candidate(NamedTuple):
 
 
 @dataclass(eq=False, repr=False)
-class Tagger:
+class Tagger(ABC):
     """What `crfkit.load` returns. Many threads may use one at once."""
 
     labels: list[Label]
     scheme: str | None
-    encoder: Encoder
-    weights: ChainWeights
+    _: KW_ONLY
     reading: Reading = field(default_factory=Reading)
     """Which columns of a file the command line trained it on."""
     n_jobs: int | None = None
@@ -91,7 +83,7 @@ class Tagger:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         with atomic_output(Path(path)) as stream:
-            storage.write(stream, self._contents)
+            self._write(stream)
 
     def annotate(
         self, sequences: Sequences, marginals: bool = False, nbest: int | None = None
@@ -111,49 +103,51 @@ class Tagger:
         return self._label_array
 
     def __repr__(self) -> str:
-        sizes = f"{len(self.labels)} labels, {len(self.encoder.attributes):,} attributes"
-        return f"<Tagger: {sizes}, scheme {self.scheme}>"
+        return f"<Tagger: {len(self.labels)} labels, {self._summary()}, scheme {self.scheme}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle as the model file does, so that a pickle holds nothing about this machine."""
         stream = io.BytesIO()
-        storage.write(stream, self._contents)
-        return _from_bytes, (stream.getvalue(), self.n_jobs)
+        self._write(stream)
+        return _from_bytes, (type(self), stream.getvalue(), self.n_jobs)
 
-    @property
-    def _contents(self) -> storage.Contents:
-        return storage.Contents(self.labels, self.scheme, self.encoder, self.weights, self.reading)
+    def _write(self, stream: BinaryIO) -> None:
+        header, arrays = self._contents()
+        shared = {"labels": self.labels, "scheme": self.scheme, "reading": asdict(self.reading)}
+        write_container(stream, header | shared, arrays)
 
     @functools.cached_property
     def _label_array(self) -> Array:
         return np.array(self.labels, object)
 
     @functools.cached_property
-    def _scoring(self) -> tuple[Scorer, Table]:
-        return self.weights.to_table(SpanLabels(self.labels).legal(self.scheme))
+    def _legal(self) -> Legal:
+        return SpanLabels(self.labels).legal(self.scheme)
 
     def _map_sequences(self, answer: Callable[[Batch], list[Result]], X: Any) -> list[Result]:
         return list(itertools.chain(*self._map_batches(answer, as_sequences("X", X))))
 
+    @classmethod
+    @abstractmethod
+    def from_file(
+        cls, header: dict[str, Any], arrays: dict[str, Array], n_jobs: int | None
+    ) -> Self: ...
+
+    @property
+    @abstractmethod
+    def n_columns(self) -> int:
+        """The columns of a training token."""
+
+    @abstractmethod
+    def _summary(self) -> str: ...
+
+    @abstractmethod
+    def _contents(self) -> Contents:
+        """What the model file has besides the labels, the scheme and the reading."""
+
+    @abstractmethod
     def _map_batches(self, answer: Callable[[Batch], Result], sequences: Sequences) -> list[Result]:
-        scorer, table = self._scoring
-
-        def answer_all(part: Sequences) -> list[Result]:
-            features = self.encoder.encode(part)
-            chunks = (scorer.chunk(features, run) for run in scorer.split(features))
-            return [answer(scorer.scores(chunk, table)) for chunk in chunks]
-
-        def answer_run(run: slice) -> list[Result]:
-            with counting_from(run.start):
-                return answer_all(sequences.part(run))
-
-        n_tokens = int(sequences.offsets[-1])
-        if n_tokens <= _FEW_TOKENS:
-            return answer_all(sequences)
-        n_threads = thread_count(self.n_jobs)
-        size = min(self.encoder.batch_tokens, max(_FEW_TOKENS, n_tokens // n_threads + 1))
-        runs = split_sequences(sequences.offsets, size, n_threads)
-        return list(itertools.chain(*map_items(answer_run, runs, n_threads)))
+        """Score the sequences in one or more consecutive runs, and answer for each run."""
 
 
 def _marginals(batch: Batch) -> Array:
@@ -165,5 +159,5 @@ def _ranked(batch: Batch, n: int) -> list[tuple[Array, Array]]:
     return [(paths, np.exp(np.minimum(scores - log_z, 0))) for (paths, scores), log_z in pairs]
 
 
-def _from_bytes(data: bytes, n_jobs: int | None) -> Tagger:
-    return Tagger(*storage.read(*read_container(io.BytesIO(data))), n_jobs=n_jobs)
+def _from_bytes(kind: type[Tagger], data: bytes, n_jobs: int | None) -> Tagger:
+    return kind.from_file(*read_container(io.BytesIO(data)), n_jobs)

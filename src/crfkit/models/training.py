@@ -8,15 +8,14 @@ import numpy as np
 
 from crfkit._native.jit import Array
 from crfkit._native.strings import StringTable
-from crfkit._native.threads import thread_count
-from crfkit.errors import InputError
+from crfkit._native.threads import map_items, thread_count
 from crfkit.features.encoder import Encoder
-from crfkit.features.sequences import Sequences, as_sequences
-from crfkit.models.labels import Labelled, as_labelled
+from crfkit.models.examples import dev_examples, training_examples
+from crfkit.models.linear_tagger import LinearTagger
 from crfkit.models.objective import Likelihood
 from crfkit.models.parameters import choose_parameters
 from crfkit.models.progress import progress_bar
-from crfkit.models.schemes import SpanLabels, choose_scheme, repair
+from crfkit.models.schemes import SpanLabels
 from crfkit.models.settings import Settings
 from crfkit.models.stopping import EarlyStopping
 from crfkit.models.tagger import Tagger
@@ -35,46 +34,6 @@ class Training(NamedTuple):
     """The iteration whose weights the tagger has."""
 
 
-class DevSetError(InputError):
-    """A fault in the development set."""
-
-    def __str__(self) -> str:
-        return f"development set: {super().__str__()}"
-
-
-def _examples(X: Any, y: Any) -> tuple[Sequences, Labelled]:
-    sequences, labelled = as_sequences("X", X), as_labelled("y", y)
-    labelled.check_lengths(sequences.offsets)
-    if not len(labelled.ids):
-        raise InputError("there are no tokens to learn from")
-    return sequences, labelled
-
-
-def _sequence_weights(sample_weight: Any, lengths: Array) -> Array:
-    if sample_weight is None:
-        return np.ones(len(lengths))
-    try:
-        weights = np.array(sample_weight, np.float64).reshape(len(lengths))
-    except (TypeError, ValueError):
-        raise InputError(f"sample_weight must be {len(lengths)} numbers, one a sequence") from None
-    for s in np.flatnonzero(~((weights >= 0) & (weights <= 1e9)))[:1].tolist():
-        raise InputError(f"its sample weight is {weights[s]}, not a number from 0 to 1e9", s)
-    if not weights[lengths > 0].any():
-        raise InputError("every sample weight is 0")
-    return weights
-
-
-def _apply_scheme(labelled: Labelled, name: str | None) -> tuple[Labelled, str | None]:
-    """Make the spans well formed, and sort the labels."""
-    offsets, names, ids = labelled
-    spans = SpanLabels(names)
-    scheme = choose_scheme(name, spans, ids, offsets)
-    if scheme:
-        names, ids = repair(scheme, spans, ids, offsets)
-    ordered = sorted(names, key=lambda label: (isinstance(label, str), label))
-    return Labelled(offsets, names, ids).renumbered(ordered), scheme
-
-
 def _without_unused(encoder: Encoder, weights: ChainWeights) -> tuple[Encoder, ChainWeights]:
     """Drop the attributes that have no weight."""
     used = weights.states.support.sizes > 0
@@ -91,7 +50,7 @@ def _without_unused(encoder: Encoder, weights: ChainWeights) -> tuple[Encoder, C
 def _descend(
     iterates: Iterable[Iterate],
     likelihood: Likelihood,
-    stopping: EarlyStopping | None,
+    stopping: EarlyStopping[Array] | None,
     settings: Settings,
 ) -> list[float]:
     """Run the optimiser, leave the chosen weights in the table, and return the objectives."""
@@ -101,7 +60,7 @@ def _descend(
             objectives.append(objective)
             figures = f"objective {objective:,.2f}"
             if stopping:
-                stopping.observe(weights, likelihood.table)
+                stopping.observe(weights)
                 figures += f", dev F1 {stopping.scores[-1]:.2%}"
             show(iteration, figures)
             if iteration == settings.max_iterations or (stopping and stopping.is_exhausted):
@@ -118,10 +77,10 @@ def train(
     dev: tuple[Any, Any] | None = None,
 ) -> Training:
     n_threads = thread_count(settings.n_jobs)
-    sequences, labelled = _examples(X, y)
+    sequences, labelled, sequence_weights, scheme = training_examples(
+        X, y, sample_weight, settings.scheme
+    )
     lengths = np.diff(sequences.offsets)
-    sequence_weights = _sequence_weights(sample_weight, lengths)
-    labelled, scheme = _apply_scheme(labelled, settings.scheme)
     legal = SpanLabels(labelled.names).legal(scheme)
 
     encoder = Encoder.for_training(sequences, settings.template)
@@ -132,17 +91,19 @@ def train(
     scorer, states, edges, slots, scale = choose_parameters(
         features, labelled.ids, counted, len(encoder.attributes), legal, has_transitions, settings
     )
-    stopping = None
-    if dev:
-        try:
-            dev_sequences, gold = _examples(*dev)
-            dev_features = encoder.encode_all(dev_sequences, grow=False)
-        except InputError as error:
-            raise DevSetError(error.reason, error.sequence, error.token) from None
-        gold = gold.renumbered(labelled.names)
-        stopping = EarlyStopping(scorer, dev_features, gold, settings.patience, n_threads)
-
     table = scorer.new_weights(*legal)
+    stopping: EarlyStopping[Array] | None = None
+    if dev:
+        with dev_examples(*dev, labelled) as (dev_sequences, gold):
+            dev_features = encoder.encode_all(dev_sequences, grow=False)
+        runs = scorer.split(dev_features, n_threads)
+        chunks = [scorer.chunk(dev_features, run).compact() for run in runs]
+
+        def predict() -> list[Array]:
+            return map_items(lambda chunk: scorer.scores(chunk, table).viterbi(), chunks, n_threads)
+
+        stopping = EarlyStopping(predict, gold, settings.patience)
+
     likelihood = Likelihood(
         scorer, table, slots, features, labelled.ids, sequence_weights[lengths > 0], n_threads
     )
@@ -164,7 +125,7 @@ def train(
     encoder, weights = _without_unused(
         encoder, ChainWeights.from_table(scorer, table, states, edges)
     )
-    tagger = Tagger(labelled.names, scheme, encoder, weights, n_jobs=settings.n_jobs)
+    tagger = LinearTagger(labelled.names, scheme, encoder, weights, n_jobs=settings.n_jobs)
     if stopping:
         return Training(tagger, len(slots), objectives, stopping.scores, stopping.best_iteration)
     return Training(tagger, len(slots), objectives, [], len(objectives) - 1)

@@ -1,0 +1,124 @@
+"""Training a BiLSTM-CRF, from users' sequences to a `Tagger`."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from crfkit._native.jit import Array
+from crfkit.models.examples import Examples, dev_examples, training_examples
+from crfkit.models.progress import progress_bar
+from crfkit.models.settings import NetworkSettings
+from crfkit.models.stopping import EarlyStopping
+from crfkit.models.training import Training
+from crfkit.nn.bilstm.network import BiLSTMCRF
+from crfkit.nn.bilstm.tagger import NetworkTagger, network_for, torch_threads
+from crfkit.nn.bilstm.vocabulary import Encoded, Vocabulary
+
+_BATCH_SIZE = 32
+_FEWEST_STEPS = 32  # Of an epoch: a small corpus gets small batches, so that it is learned too.
+_TOKENS_A_SEQUENCE = 64  # A batch of longer sequences has fewer of them.
+_WARM_UP = 0.02
+_MAX_GRADIENT_NORM = 1.0
+
+
+class Learner:
+    """Adam on batches of sequences of like length, at a rate that rises and then falls to 0."""
+
+    def __init__(
+        self, network: BiLSTMCRF, encoded: Encoded, examples: Examples, settings: NetworkSettings
+    ) -> None:
+        self._network, self._encoded, self._settings = network, encoded, settings
+        self._labels, lengths = examples.gold.ids, np.diff(encoded.offsets)
+        self._sequences = np.flatnonzero(examples.weights * lengths)
+        self._size = settings.batch_size or int(
+            np.clip(len(self._sequences) // _FEWEST_STEPS, 1, _BATCH_SIZE)
+        )
+        self._random = np.random.default_rng(settings.random_state)
+        n_batches = len(self.batches())
+        # A token then counts alike in any batch, and a batch's loss is about a mean over tokens.
+        self._unit = float(examples.weights @ lengths) / n_batches
+        self._weights = torch.from_numpy(examples.weights / self._unit).float()
+        self._n_steps, self._step = settings.epochs * n_batches, 0
+        self._optimiser = torch.optim.Adam(network.parameters(), fused=True)
+
+    def batches(self) -> list[Array]:
+        order = self._random.permutation(self._sequences)
+        batches = self._encoded.batches(order, self._size, self._size * _TOKENS_A_SEQUENCE)
+        return [batches[index] for index in self._random.permutation(len(batches))]
+
+    def loss(self, batch: Array) -> Tensor:
+        tokens, words, others = self._encoded.padded(batch)
+        labels = torch.from_numpy(self._labels[tokens])
+        losses: Tensor = self._network(words, labels, **others, reduction="none")
+        return losses @ self._weights[batch]
+
+    def step(self, batch: Array) -> Tensor:
+        done = (self._step + 0.5) / self._n_steps
+        self._step += 1
+        rate = float(self._settings.learning_rate) * min(done / _WARM_UP, 1 - done)
+        self._optimiser.param_groups[0]["lr"] = rate
+        self._optimiser.zero_grad()
+        loss = self.loss(batch)
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(self._network.parameters(), _MAX_GRADIENT_NORM, foreach=True)
+        self._optimiser.step()
+        return loss.detach()
+
+    def epoch(self, learns: bool) -> float:
+        """The summed negative log-likelihood, as it was met."""
+        self._network.train()
+        with torch.set_grad_enabled(learns):
+            total = math.fsum(map(self.step if learns else self.loss, self.batches()))
+        self._network.eval()
+        return total * self._unit
+
+
+def prepare(settings: NetworkSettings, examples: Examples) -> tuple[NetworkTagger, Learner]:
+    """An untrained tagger, and what trains it."""
+    sequences, gold, _, scheme = examples
+    vocabulary, num_words, vectors = Vocabulary.for_training(sequences, settings)
+    options = {name: getattr(settings, name) for name in ("hidden_size", "num_layers", "dropout")}
+    network = network_for(vocabulary, num_words, gold.names, scheme, vectors=vectors, **options)
+    tagger = NetworkTagger(gold.names, scheme, vocabulary, network, n_jobs=settings.n_jobs)
+    return tagger, Learner(network, vocabulary.encode(sequences), examples, settings)
+
+
+def train(
+    settings: NetworkSettings,
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    dev: tuple[Any, Any] | None = None,
+) -> Training:
+    examples = training_examples(X, y, sample_weight, settings.scheme)
+    with torch_threads(settings.n_jobs), torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(int(settings.random_state))
+        tagger, learner = prepare(settings, examples)
+        weights = {name: value.detach() for name, value in tagger.network.named_parameters()}
+        stopping: EarlyStopping[dict[str, Tensor]] | None = None
+        if dev:
+            with dev_examples(*dev, examples.gold) as (sequences, gold):
+                encoded = tagger.vocabulary.encode(sequences)
+            stopping = EarlyStopping(
+                lambda: [tagger.scores(encoded).viterbi()], gold, settings.patience
+            )
+        objectives = []
+        with progress_bar(settings.verbose, settings.epochs, "epoch {}") as show:
+            for epoch in range(settings.epochs + 1):
+                objectives.append(learner.epoch(learns=epoch > 0))
+                figures = f"objective {objectives[-1]:,.2f}"
+                if stopping:
+                    stopping.observe(weights)
+                    figures += f", dev F1 {stopping.scores[-1]:.2%}"
+                show(epoch, figures)
+                if stopping and stopping.is_exhausted:
+                    break
+    tagger.network.zero_grad()
+    n_weights = sum(value.numel() for value in weights.values())
+    if stopping:
+        tagger.network.load_state_dict(stopping.best_weights, strict=False)
+        return Training(tagger, n_weights, objectives, stopping.scores, stopping.best_iteration)
+    return Training(tagger, n_weights, objectives, [], len(objectives) - 1)
