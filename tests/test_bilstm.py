@@ -150,7 +150,7 @@ def test_a_seed_gives_one_model_and_leaves_the_caller_s_state(ingredients):
 def test_a_development_set_chooses_the_epoch(ingredients):
     X, y, X_dev, y_dev = ingredients
     model = BiLSTMTagger(hidden_size=16, patience=2).fit(X, y, X_dev=X_dev, y_dev=y_dev)
-    assert model.n_iter_ < 30
+    assert model.n_iter_ < 20
     assert model.evaluate(X_dev, y_dev).f1 == max(model.dev_scores_)
 
 

@@ -1,6 +1,7 @@
 """The optimum that training finds, against enumeration and against CRFsuite."""
 
 import itertools
+from functools import partial
 
 import naive
 import numpy as np
@@ -231,12 +232,15 @@ def test_conll2000_reaches_crfsuites_optimum(public_data):
     from crfkit.formats.corpus import read_corpus
     from crfkit.models.files import evaluate_on, train_on
     from crfkit.models.settings import Settings
+    from crfkit.models.training import train
 
     corpus = public_data / "sequence/conll2000"
     settings = Settings(
         template=public_data / "formats/crfpp/templates/chunking.template", **AS_CRFSUITE
     )
-    result = train_on(settings, Reading(), read_corpus(corpus / "train.txt.gz"), None)
+    result = train_on(
+        partial(train, settings), Reading(), read_corpus(corpus / "train.txt.gz"), None
+    )
     assert result.n_weights == 456_468  # Both figures are python-crfsuite's, on the same strings.
     assert_allclose(result.objectives[-1], 12887.22, rtol=1e-4)
     assert evaluate_on(result.tagger, Reading(), read_corpus(corpus / "test.txt.gz")).f1 > 0.935

@@ -57,7 +57,7 @@ class Settings:
 class NetworkSettings:
     """See `crfkit.nn.BiLSTMTagger` for the meaning of each."""
 
-    epochs: int = 30
+    epochs: int = 20
     vectors: VectorSource = None
     max_vectors: int = 200_000
     hidden_size: int = 200

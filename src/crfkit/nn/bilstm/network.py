@@ -67,7 +67,7 @@ class BiLSTMCRF(nn.Module):
         hidden_size: int = NetworkSettings.hidden_size,
         num_layers: int = NetworkSettings.num_layers,
         dropout: float = NetworkSettings.dropout,
-        word_dropout: float = 0.05,
+        word_dropout: float = 0.15,
     ) -> None:
         super().__init__()
         self.sizes = {
