@@ -4,7 +4,7 @@ BLAS would bring a second pool of threads, whose size would change the rounding.
 """
 
 from crfkit._native.jit import Array, kernel
-from crfkit._native.vectors import Tile, at, filled, lanes, load, store
+from crfkit._native.vectors import Tile, at, filled, lanes, load, running_sums, store
 
 _BLOCK = 128  # Rows of `right` that stay in the first-level cache.
 
@@ -14,11 +14,11 @@ def add_product(
     left: Array, right: Array, out: Array, n_rows: int, n_terms: int, tile: Tile
 ) -> None:
     """out[:n_rows] += left[:n_rows, :n_terms] @ right[:n_terms]. `left` may be a transpose."""
-    last = n_rows - 1
+    last, n_sums = n_rows - 1, running_sums(out, tile)
     for first in range(0, n_terms, _BLOCK):
         for column in range(0, out.shape[1], lanes(tile)):
-            # Four rows share each load. Past the end the last row repeats, to the same result.
-            for row in range(0, n_rows, 4):
+            # Several rows share each load. Past the end the last row repeats, to the same result.
+            for row in range(0, n_rows, n_sums):
                 row1, row2, row3 = min(row + 1, last), min(row + 2, last), min(row + 3, last)
                 sum0 = sum1 = sum2 = sum3 = filled(0, out, tile)
                 for term in range(first, min(first + _BLOCK, n_terms)):
@@ -31,7 +31,9 @@ def add_product(
                 sum1 += load(out, (row1, column), tile)
                 sum2 += load(out, (row2, column), tile)
                 sum3 += load(out, (row3, column), tile)
-                store(out, (row3, column), sum3)
-                store(out, (row2, column), sum2)
-                store(out, (row1, column), sum1)
+                if n_sums > 2:  # The compiler drops the sums that are not stored.
+                    store(out, (row3, column), sum3)
+                    store(out, (row2, column), sum2)
+                if n_sums > 1:
+                    store(out, (row1, column), sum1)
                 store(out, (row, column), sum0)

@@ -134,6 +134,19 @@ def lanes(_: Any, tile: Any) -> Any:
 
 
 @intrinsic
+def running_sums(_: Any, like: Any, tile: Any) -> Any:
+    """`running_sums(like, tile)`: how many vectors, of 4, 2 and 1, a loop can keep in registers."""
+    n_bytes = _lane_count(tile) * like.dtype.bitwidth // 8
+
+    def emit(context: Any, *_: Any) -> Any:
+        has_wide_registers = "+avx512f" in context.codegen().magic_tuple()[2]
+        room = 29 * 64 if has_wide_registers else 13 * 32  # Three hold operands.
+        return context.get_constant(types.intp, max(n for n in (1, 2, 4) if n * n_bytes <= room))
+
+    return types.intp(like, tile), emit
+
+
+@intrinsic
 def load(_: Any, array: Any, index: Any, tile: Any) -> Any:
     """`load(array, index, tile)`: the vector that starts at `array[index]`."""
     vector = _vector_of(array, tile)
@@ -357,8 +370,10 @@ def exp(_: Any, vector: Any) -> Any:
         field = builder.shl(
             builder.bitcast(shifted, integers), integers([mantissa_bits] * x.type.count)
         )
-        result = builder.fmul(series, builder.bitcast(field, x.type))
-        return builder.select(builder.fcmp_ordered(">", x, lowest), result, constant(0))
+        # Zeroing the product instead would first make a subnormal number, which is slow.
+        is_normal = builder.fcmp_ordered(">", x, lowest)
+        power = builder.select(is_normal, builder.bitcast(field, x.type), constant(0))
+        return builder.fmul(series, power)
 
     def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
         return _joined(builder, [of_part(builder, part) for part in _parts(builder, args[0])])

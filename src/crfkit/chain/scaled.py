@@ -29,6 +29,7 @@ from crfkit._native.vectors import (
     largest,
     load,
     maximum,
+    running_sums,
     store,
     total,
 )
@@ -38,16 +39,18 @@ from crfkit._native.vectors import (
 def _times_matrix(
     rows: Array, row: int, matrices: Array, matrix: int, column: int, tile: Tile
 ) -> Vector:
-    """One tile of rows[row] @ matrices[matrix]. Four sums hide the latency of each addition."""
-    n_labels = matrices.shape[1]
+    """One tile of rows[row] @ matrices[matrix]. Several sums hide the latency of each addition."""
+    n_labels, n_sums = matrices.shape[1], running_sums(rows, tile)
     sum0 = sum1 = sum2 = sum3 = filled(0, rows, tile)
     i = 0
-    while i + 4 <= n_labels:
+    while i + n_sums <= n_labels:
         sum0 += at(rows, (row, i)) * load(matrices, (matrix, i, column), tile)
-        sum1 += at(rows, (row, i + 1)) * load(matrices, (matrix, i + 1, column), tile)
-        sum2 += at(rows, (row, i + 2)) * load(matrices, (matrix, i + 2, column), tile)
-        sum3 += at(rows, (row, i + 3)) * load(matrices, (matrix, i + 3, column), tile)
-        i += 4
+        if n_sums > 1:
+            sum1 += at(rows, (row, i + 1)) * load(matrices, (matrix, i + 1, column), tile)
+        if n_sums > 2:
+            sum2 += at(rows, (row, i + 2)) * load(matrices, (matrix, i + 2, column), tile)
+            sum3 += at(rows, (row, i + 3)) * load(matrices, (matrix, i + 3, column), tile)
+        i += n_sums
     while i < n_labels:
         sum0 += at(rows, (row, i)) * load(matrices, (matrix, i, column), tile)
         i += 1
