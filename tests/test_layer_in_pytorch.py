@@ -217,3 +217,20 @@ def test_without_pytorch_the_error_names_the_extra():
     code = "import sys; sys.modules['torch'] = None; import crfkit; crfkit.chain; crfkit.nn"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "crfkit.nn: this needs torch: pip install 'crfkit[torch]'" in done.stderr
+
+
+@pytest.mark.parametrize("reduction", ["token_mean", "mean", "none"])
+def test_each_backward_pass_has_gradients_of_its_own(reduction):
+    model, (features, labels, mask) = Model(), example()
+    loss = model.crf(model.linear(features), labels, mask, reduction).sum()
+
+    def gradient(factor):
+        return torch.autograd.grad(factor * loss, model.crf.transitions, retain_graph=True)[0]
+
+    first = gradient(1)
+    expected = first.clone()
+    first.zero_()
+    assert torch.equal(gradient(1), expected)
+    assert torch.equal(gradient(-2), -2 * expected)
+    assert expected.any()
+    assert not gradient(0).any()

@@ -181,8 +181,6 @@ class Batch:
         nodes, node_shifts = self._exponentiate(self.emissions)
         steps, step_shifts = self._exponentiate(self.transitions)
         flipped = aligned_empty((1, n_labels, width), dtype)
-        flipped.fill(0)
-        flipped[:, :, :n_labels] = steps[:1, :, :n_labels].transpose(0, 2, 1) if len(steps) else 0
         n_edges = {"none": 0, "sum": 1, "each": len(nodes)}[mode]
         edges = np.zeros((n_edges, n_labels, width), dtype)
         work = aligned_empty((4, self._longest, width), dtype)

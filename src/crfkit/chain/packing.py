@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from crfkit._native.jit import Array, kernel
+from crfkit._native.jit import Array, kernel, step
 from crfkit._native.vectors import (
     Tile,
+    Vector,
     aligned_empty,
     filled,
     keep_above,
@@ -22,6 +23,7 @@ from crfkit._native.vectors import (
     total,
 )
 from crfkit.chain.batch import Batch
+from crfkit.chain.paths import add_boundary_gradients
 from crfkit.chain.scores import MAX_SCORE
 from crfkit.errors import InputError, NoLegalPathError
 
@@ -51,18 +53,45 @@ class Padded(NamedTuple):
         return Padded(emissions[rows], transitions, start, end, penalties, mask, labels)
 
 
-@kernel
-def _gather(source: Array, rows: Array, out: Array, tile: Tile) -> bool:
-    """out = source[rows], padded with -inf. Return whether every score is moderate or -inf."""
-    n_labels = source.shape[1]
+@step
+def _copy_row(source: Array, first: int, size: int, out: Array, row: int, tile: Tile) -> Vector:
+    """out[row] = source[first:][:size], padded with -inf. Give 0s if each is moderate or -inf."""
     outside, excess = filled(-math.inf, out, tile), filled(0, out, tile)
-    for token in range(len(rows)):
-        for column in range(0, out.shape[1], lanes(tile)):
-            values = load_first(source, (rows[token], column), n_labels - column, outside)
-            store(out, (token, column), values)
-            above = maximum(_MODERATE, values) - _MODERATE  # In this order, it keeps NaN.
-            excess += above + keep_above(0 - keep_above(values, outside), _MODERATE)
+    for column in range(0, out.shape[1], lanes(tile)):
+        values = load_first(source, first + column, size - column, outside)
+        store(out, (row, column), values)
+        above = maximum(_MODERATE, values) - _MODERATE  # In this order, it keeps NaN.
+        excess += above + keep_above(0 - keep_above(values, outside), _MODERATE)
+    return excess
+
+
+@kernel
+def _gather(
+    scores: tuple[Array, ...], places: Array, matrix_rows: Array, out: Array, tile: Tile
+) -> bool:
+    """Stack the chosen rows of four flat arrays of scores. Return whether all are moderate."""
+    emissions, transitions, start, end = scores
+    size, excess = len(start), filled(0, out, tile)
+    for row in range(len(places)):
+        excess += _copy_row(emissions, places[row] * size, size, out, row, tile)
+    for row in range(len(matrix_rows)):
+        excess += _copy_row(
+            transitions, matrix_rows[row] * size, size, out, len(places) + row, tile
+        )
+    excess += _copy_row(start, 0, size, out, len(out) - 2, tile)
+    excess += _copy_row(end, 0, size, out, len(out) - 1, tile)
     return bool(total(excess) == 0)
+
+
+@kernel
+def _gather_labels(labels: Array, places: Array, n_labels: int, out: Array) -> int:
+    """out = labels[places]. Return the first token whose label is out of range, or -1."""
+    for token in range(len(places)):
+        label = labels[places[token]]
+        if not 0 <= label < n_labels:
+            return token
+        out[token] = label
+    return -1
 
 
 @kernel
@@ -72,16 +101,6 @@ def _scatter(source: Array, rows: Array, out: Array, tile: Tile) -> None:
         for column in range(0, source.shape[1], lanes(tile)):
             values = load(source, (token, column), tile)
             store_first(out, (rows[token], column), out.shape[1] - column, values)
-
-
-@kernel
-def _add_boundary_gradients(offsets: Array, nodes: Array, start: Array, end: Array) -> None:
-    for sequence in range(len(offsets) - 1):
-        first, last = offsets[sequence], offsets[sequence + 1] - 1
-        if last >= first:
-            for label in range(len(start)):
-                start[label] += nodes[first, label]
-                end[label] += nodes[last, label]
 
 
 def kept_positions(mask: Array | None, labels: Array | None, shape: tuple[int, ...]) -> Array:
@@ -112,30 +131,23 @@ class Packed:
             if self.batch.emissions.dtype != np.float64:
                 self._pack(np.dtype(np.float64))
             self._check_scores()
-        start, end = self._boundaries[:, : self._n_labels]
         if padded.penalties is not None:
             self.batch.transitions[..., : self._n_labels] += padded.penalties[:-2]
-            start += padded.penalties[-2]
-            end += padded.penalties[-1]
-        self.batch.add_boundaries(start, end)
-
-    def gathered(self, source: Array, rows: Array, dtype: np.dtype) -> tuple[Array, bool]:
-        width, tile = padding(self._n_labels, dtype.itemsize)
-        out = aligned_empty((len(rows), width), dtype)
-        source = source.astype(dtype, copy=False).reshape(-1, self._n_labels)
-        return out, _gather(source, rows, out, tile)
+            self._boundaries[:, : self._n_labels] += padded.penalties[-2:]
+        self.batch.add_boundaries(self._boundaries[0], self._boundaries[1])
 
     def _pack(self, dtype: np.dtype) -> bool:
         padded, (width, tile) = self.padded, padding(self._n_labels, dtype.itemsize)
-        emissions, is_moderate = self.gathered(padded.emissions, self.places, dtype)
-        steps, steps_are_moderate = self.gathered(padded.transitions, self._matrix_rows, dtype)
-        ends = np.concatenate([padded.start, padded.end])
-        self._boundaries, ends_are_moderate = self.gathered(ends, np.arange(2), dtype)
+        n_tokens = len(self.places)
+        rows = aligned_empty((n_tokens + len(self._matrix_rows) + 2, width), dtype)
+        scores = tuple([array.astype(dtype, copy=False).ravel() for array in padded[:4]])
+        is_moderate = _gather(scores, self.places, self._matrix_rows, rows, tile)
+        emissions, steps, self._boundaries = rows[:n_tokens], rows[n_tokens:-2], rows[-2:]
         steps = steps.reshape(-1, self._n_labels, width)
         if padded.transitions.ndim > 2:  # No step leads into a first token, so NaN may stand there.
             steps[self.offsets[self.offsets < len(steps)], :, : self._n_labels] = 0
         self.batch = Batch(self.offsets, emissions, steps, tile)
-        return is_moderate and steps_are_moderate and ends_are_moderate
+        return is_moderate
 
     def _check_scores(self) -> None:
         is_varying = self.padded.transitions.ndim > 2
@@ -160,23 +172,20 @@ class Packed:
         position = int(self.places[self.offsets[row] + token]) % self._length
         return NoLegalPathError(reason, row, position)
 
-    def gold(self, names: Sequence[str]) -> Array | None:
-        """The labels of the tokens, which must be a legal path. Errors use `names`, if any."""
+    def gold(self) -> Array | None:
+        """The labels of the tokens."""
         if self.padded.labels is None:
             return None
-        labels = self.padded.labels.take(self.places)
-        is_outside = labels.view(np.uint64) >= self._n_labels
-        if is_outside.any():
-            token = int(is_outside.argmax())
-            reason = f"the label {labels[token]} is not between 0 and {self._n_labels - 1}"
-            raise self._error(_SKIP_UNDER_MASK if labels[token] == SKIP else reason, token)
-        labels = labels.astype(np.int32)
-        scores = self.batch.scores(labels)
-        if scores.min(initial=0) == -np.inf:
-            self._explain_forbidden(labels, int(scores.argmin()), names)
+        given, labels = self.padded.labels.ravel(), np.empty(len(self.places), np.int32)
+        if (token := _gather_labels(given, self.places, self._n_labels, labels)) >= 0:
+            label = given[self.places[token]]
+            reason = f"the label {label} is not between 0 and {self._n_labels - 1}"
+            raise self._error(_SKIP_UNDER_MASK if label == SKIP else reason, token)
         return labels
 
-    def _explain_forbidden(self, labels: Array, row: int, names: Sequence[str]) -> None:
+    def explain_forbidden(self, labels: Array, row: int, names: Sequence[str]) -> None:
+        """Raise at the first fault in a row's gold path. The error uses `names`, if any."""
+
         def name(token: int) -> str:
             return names[labels[token]] if names else str(labels[token])
 
@@ -198,8 +207,7 @@ class Packed:
 
     def unpack(self, packed: Array, out: Array, rows: Array | None = None) -> None:
         """Write the tokens' rows, or these `rows`, to their places in `out`."""
-        tile = padding(self._n_labels, out.itemsize).tile
-        width = padding(self._n_labels, out.itemsize).width
+        width, tile = padding(self._n_labels, out.itemsize)
         if packed.dtype != out.dtype:
             wide, packed = packed, np.empty((*packed.shape[:-1], width), out.dtype)
             packed[..., : self._n_labels] = wide[..., : self._n_labels]
@@ -208,10 +216,10 @@ class Packed:
 
     def gradients(self, nodes: Array, edges: Array) -> list[Array]:
         """A batch's gradients as those of the emissions, transitions, start and end."""
-        emissions, transitions, start, end = (np.zeros(x.shape, x.dtype) for x in self.padded[:4])
+        emissions, transitions, start, end = [np.zeros(x.shape, x.dtype) for x in self.padded[:4]]
         self.unpack(nodes, emissions)
         self.unpack(edges, transitions, self._matrix_rows)
-        _add_boundary_gradients(self.offsets, nodes, start, end)
+        add_boundary_gradients(self.offsets, nodes, start, end)
         return [emissions, transitions, start, end]
 
 

@@ -1,6 +1,5 @@
 """Inference on a network's padded batch, on several threads. Results are padded alike."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -28,12 +27,13 @@ class Inference(NamedTuple):
         """Each row's -log p(labels), or log Z without labels. With weights, then its gradients."""
 
         def answer(packed: Packed, rows: slice) -> list[Array]:
-            gold, own_weights = packed.gold(self.names), None if weights is None else weights[rows]
+            gold, own_weights = packed.gold(), None if weights is None else weights[rows]
             losses, nodes, edges = packed.batch.losses(gold, own_weights)
+            if gold is not None and len(losses) and losses[row := int(losses.argmax())] == np.inf:
+                packed.explain_forbidden(gold, row, self.names)
             return [losses] if weights is None else [losses, *packed.gradients(nodes, edges)]
 
-        losses, *gradients = zip(*self._map(answer), strict=True)
-        return [np.concatenate(losses), *self._joined(gradients)]
+        return _joined(self._map(answer), n_answers=1)
 
     def marginals(self) -> Array:
         out = np.zeros(self.padded.emissions.shape, self.padded.emissions.dtype)
@@ -45,12 +45,13 @@ class Inference(NamedTuple):
 
         def answer(packed: Packed, rows: slice) -> list[Array]:
             batch = packed.batch
-            gains = packed.gathered(upstream[rows], packed.places, batch.emissions.dtype)[0]
+            gains, n_labels = np.zeros_like(batch.emissions), batch.n_labels
+            gains[:, :n_labels] = upstream[rows].reshape(-1, n_labels)[packed.places]
             gains[batch.emissions == -np.inf] = 0
             no_gains, ones = np.zeros_like(batch.transitions), np.ones(rows.stop - rows.start)
             return packed.gradients(*batch.covariances(gains, no_gains, ones))
 
-        return self._joined(list(zip(*self._map(answer, is_precise=True), strict=True)))
+        return _joined(self._map(answer, is_precise=True))
 
     def entropies(self) -> Array:
         parts = self._map(lambda packed, _: _each(packed, lambda one, _: one.entropy()), True)
@@ -67,7 +68,7 @@ class Inference(NamedTuple):
             )
             return packed.gradients(*batch.covariances(gains, step_gains, -weights[rows]))
 
-        return self._joined(list(zip(*self._map(answer, is_precise=True), strict=True)))
+        return _joined(self._map(answer, is_precise=True))
 
     def viterbi(self) -> Array:
         """(B, T), with SKIP where masked."""
@@ -126,14 +127,15 @@ class Inference(NamedTuple):
 
         return map_items(answer_share, shares(n_rows, n_shares), n_shares)
 
-    def _joined(self, gradients: Sequence[Sequence[Array]]) -> list[Array]:
-        """Each gradient from its shares, which are rows of it or terms of it."""
-        return [
-            functools.reduce(np.add, parts)
-            if parts[0].ndim < 3 or len(parts) == 1
-            else np.concatenate(parts)
-            for parts in gradients
-        ]
+
+def _joined(shares: list[list[Array]], n_answers: int = 0) -> list[Array]:
+    """Answers and then gradients from their shares, which are rows or, for weights, terms."""
+    if len(shares) == 1:
+        return shares[0]
+    return [
+        np.concatenate(parts) if index < n_answers or parts[0].ndim > 2 else np.sum(parts, 0)
+        for index, parts in enumerate(zip(*shares, strict=True))
+    ]
 
 
 def _each(packed: Packed, answer: Callable[[Batch, slice], Result]) -> list[Result]:

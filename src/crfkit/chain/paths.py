@@ -20,6 +20,17 @@ def add_boundaries(offsets: Array, emissions: Array, start: Array, end: Array) -
 
 
 @kernel
+def add_boundary_gradients(offsets: Array, nodes: Array, start: Array, end: Array) -> None:
+    """Pass the gradient of the emissions back through `add_boundaries`."""
+    for sequence in range(len(offsets) - 1):
+        first, last = offsets[sequence], offsets[sequence + 1] - 1
+        if last >= first:
+            for label in range(len(start)):
+                start[label] += at(nodes, (first, label))
+                end[label] += at(nodes, (last, label))
+
+
+@kernel
 def path_scores(
     offsets: Array, emissions: Array, transitions: Array, labels: Array, scores: Array
 ) -> None:

@@ -34,6 +34,8 @@ from crfkit._native.vectors import (
     total,
 )
 
+_STRIP = 8  # It divides every width.
+
 
 @step
 def _times_matrix(
@@ -70,6 +72,16 @@ def exponentiate(scores: Array, out: Array, shifts: Array, tile: Tile) -> None:
     for row in range(len(scores)):
         for column in range(0, width, lanes(tile)):
             store(out, (row, column), exp(load(scores, (row, column), tile) - at(shifts, row)))
+
+
+@step
+def _flip(steps: Array, flipped: Array) -> None:
+    """flipped[0] = steps[0].T, padded with 0. Strips of rows keep the reads in the cache."""
+    n_labels, width = steps.shape[1:]
+    for first in range(0, width, _STRIP):
+        for i in range(n_labels):
+            for j in range(first, first + _STRIP):
+                flipped[0, i, j] = at(steps, (0, j, i)) if j < n_labels else 0
 
 
 @step
@@ -181,11 +193,13 @@ def forward_backward(
 ) -> int:
     """Replace e in `nodes` by weighted marginals, and write log Z. Count those left as NaN.
 
-    `steps` is T, once or once a token, and `flipped` the transpose of a single T. With a matrix a
+    `steps` is T, once or once a token, and `flipped` has room for one T. With a matrix a
     token, `edges` gets weighted marginals. With one matrix it gets their sum, still to be
     multiplied by T. With none it is skipped. `work` has the shape (4, longest sequence, width).
     """
     varying = len(steps) > 1
+    if len(steps) == 1:
+        _flip(steps, flipped)
     n_uncertain = 0
     for sequence in range(len(offsets) - 1):
         first = offsets[sequence]

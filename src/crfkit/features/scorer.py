@@ -6,8 +6,9 @@ import numpy as np
 
 from crfkit._native.jit import Array, kernel
 from crfkit._native.products import add_product
-from crfkit._native.vectors import aligned_empty, at, padding
+from crfkit._native.vectors import aligned_empty, padding
 from crfkit.chain.batch import Batch
+from crfkit.chain.paths import add_boundary_gradients
 from crfkit.features.encoded import Features, split_sequences
 from crfkit.features.linear import Placement, Plan, apply_plan, apply_transpose
 from crfkit.features.support import Support, check_size
@@ -119,7 +120,7 @@ class Scorer:
         return batch
 
     def add_gradient(self, chunk: Chunk, nodes: Array, edges: Array, gradient: Table) -> None:
-        """Pass the gradient of a batch's emissions and transitions back. No sequence is empty."""
+        """Pass the gradient of a batch's emissions and transitions back."""
         n_tokens, n_dimensions = chunk.vectors.shape
         apply_transpose(*chunk.states, nodes.ravel(), self.width, gradient.flat, self._tile)
         if n_dimensions:
@@ -128,22 +129,15 @@ class Scorer:
             )
         if chunk.edges:
             apply_transpose(*chunk.edges, edges.ravel(), edges[0].size, gradient.flat, self._tile)
-        _add_shared_gradient(
-            chunk.offsets, nodes, edges, gradient.start, gradient.end, gradient.transitions
-        )
+        add_boundary_gradients(chunk.offsets, nodes, gradient.start, gradient.end)
+        _add_matrices(edges, gradient.transitions)
 
 
 @kernel
-def _add_shared_gradient(
-    offsets: Array, nodes: Array, edges: Array, start: Array, end: Array, transitions: Array
-) -> None:
-    for sequence in range(len(offsets) - 1):
-        for label in range(len(start)):
-            start[label] += at(nodes, (offsets[sequence], label))
-            end[label] += at(nodes, (offsets[sequence + 1] - 1, label))
+def _add_matrices(edges: Array, transitions: Array) -> None:
     for t in range(len(edges)):
         for i in range(len(transitions)):
-            for j in range(len(start)):
+            for j in range(transitions.shape[1]):
                 transitions[i, j] += edges[t, i, j]
 
 

@@ -9,7 +9,10 @@ from torch import Tensor
 from crfkit._native.jit import Array
 from crfkit.chain.packing import Padded, kept_positions
 from crfkit.chain.padded import Inference
-from crfkit.nn.chain.inputs import Chains
+from crfkit.nn.chain.inputs import REDUCTIONS, Chains
+
+WITH_GRADIENTS = (*REDUCTIONS, "log_partition")
+"""The questions whose answer gives its gradients at little further cost."""
 
 
 def _array(tensor: Tensor) -> Array:
@@ -29,9 +32,9 @@ def _tensors(arrays: list[Array], chains: Chains) -> list[Tensor]:
 def answer(
     question: str, chains: Chains, names: Sequence[str], with_gradients: bool
 ) -> list[Tensor]:
-    """The answer and, if asked and it is a loss or log Z, the gradients of its sum."""
+    """The answer and, if asked and it is one `WITH_GRADIENTS`, the gradients of its sum."""
     inference = _inference(chains, names)
-    emissions, *_, mask, labels = inference.padded
+    emissions, _, _, _, _, mask, labels = inference.padded
     if question == "marginals":
         return _tensors([inference.marginals()], chains)
     if question == "entropy":
@@ -48,15 +51,17 @@ def answer(
     return _tensors([losses, *gradients], chains)
 
 
-def gradients(
-    question: str, chains: Chains, upstream: Tensor, of_sum: Sequence[Tensor]
-) -> list[Tensor]:
-    """The gradients of sum(upstream * answer), given those that `answer` gave."""
-    weights = _array(upstream)
-    if of_sum and weights.size and (weights.size == 1 or (weights == weights[0]).all()):
-        weight = float(weights[0])
-        return [gradient * weight for gradient in of_sum]
-    inference = _inference(chains)
+def common_weight(question: str, upstream: Tensor) -> float | None:
+    """The multiple of `answer`'s gradients that `upstream` asks for, if it is one."""
+    if question not in WITH_GRADIENTS:
+        return None
+    weights = set(upstream.tolist()) if upstream.ndim else {upstream.item()}
+    return weights.pop() if len(weights) == 1 else None
+
+
+def gradients(question: str, chains: Chains, upstream: Tensor) -> list[Tensor]:
+    """The gradients of sum(upstream * answer), for an answer that is not reduced."""
+    inference, weights = _inference(chains), _array(upstream)
     if question == "marginals":
         return _tensors(inference.marginal_gradients(weights), chains)
     if question == "entropy":

@@ -62,21 +62,23 @@ def _plain_gradients(question: str, chains: Chains, upstream: Tensor) -> list[Te
 
 class _Kernels(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, question: str, names: Sequence[str], *tensors: Tensor | None) -> Tensor:
-        result, *of_sum = cpu.answer(question, Chains._make(tensors), names, True)
-        ctx.question = question
-        ctx.save_for_backward(*tensors, *of_sum)
+    def forward(ctx: Any, request: tuple[str, Chains, Sequence[str]], *_: Tensor) -> Tensor:
+        result, *ctx.of_sum = cpu.answer(*request, True)
+        ctx.question = request[0]
+        ctx.save_for_backward(*request[1])
         return result
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        saved = ctx.saved_tensors
-        chains, of_sum = Chains._make(saved[:7]), saved[7:]
-        if torch.is_grad_enabled() and chains.emissions.numel():  # A higher derivative is to come.
-            gradients = _plain_gradients(ctx.question, chains, upstream)
-        else:
-            gradients = cpu.gradients(ctx.question, chains, upstream, of_sum)
-        return None, None, *gradients, *_NO_GRADIENTS
+        if torch.is_grad_enabled():  # A higher derivative is to come.
+            chains = Chains._make(ctx.saved_tensors)
+            if chains.emissions.numel():
+                return None, *_plain_gradients(ctx.question, chains, upstream)
+        if (weight := cpu.common_weight(ctx.question, upstream)) is None:
+            return None, *cpu.gradients(ctx.question, Chains._make(ctx.saved_tensors), upstream)
+        of_sum, ctx.of_sum = ctx.of_sum, None  # Given away uncopied, so a second call starts anew.
+        of_sum = of_sum or cpu.answer(ctx.question, Chains._make(ctx.saved_tensors), (), True)[1:]
+        return None, *(of_sum if weight == 1 else [part.mul_(weight) for part in of_sum])
 
 
 @torch.library.custom_op(
@@ -102,11 +104,7 @@ def _answer_shapes(
     n_axes = 3 if question == "marginals" else int(question not in REDUCTIONS or question == "none")
     dtype = plain.widest_float(like) if question == "log_partition" else like.dtype
     results = [like.new_empty(like.shape[:n_axes], dtype=dtype)]
-    if (
-        with_gradients
-        and question not in ("marginals", "entropy")
-        and _uses_kernels(backend, chains)
-    ):
+    if with_gradients and question in cpu.WITH_GRADIENTS and _uses_kernels(backend, chains):
         results += [scores.new_empty(scores.shape) for scores in chains.scores]
     return results
 
@@ -120,8 +118,10 @@ def _gradient_operator(
     question: str, backend: str, upstream: Tensor, of_sum: list[Tensor], *tensors: Tensor | None
 ) -> list[Tensor]:
     chains = Chains._make(tensors)
+    if of_sum and (weight := cpu.common_weight(question, upstream)) is not None:
+        return [part * weight for part in of_sum]
     if _uses_kernels(backend, chains):
-        return cpu.gradients(question, chains, upstream, of_sum)
+        return cpu.gradients(question, chains, upstream)
     return [gradient.contiguous() for gradient in _plain_gradients(question, chains, upstream)]
 
 
@@ -174,7 +174,7 @@ def answer(question: str, chains: Chains, backend: str, names: Sequence[str]) ->
     elif not _uses_kernels(backend, chains):
         result = _checked_answer(question, chains, names)
     elif needs_gradients:
-        result = _Kernels.apply(question, names, *chains)  # type: ignore[no-untyped-call]
+        result = _Kernels.apply((question, chains, names), *chains.scores)  # type: ignore[no-untyped-call]
     else:
         result = cpu.answer(question, chains, names, False)[0]
     return result

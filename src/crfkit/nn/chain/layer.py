@@ -212,33 +212,35 @@ class CRF(nn.Module):
         if mask is not None:
             _check("mask", mask, emissions, (n_rows, length))
             mask = mask.float() if mask.dtype == torch.bfloat16 else mask  # NumPy lacks that type.
-        scores = [emissions, self.transitions, self.start_transitions, self.end_transitions]
-        _check("the layer's transitions", scores[1], emissions, (n_labels, n_labels))
-        _check("the layer's start_transitions", scores[2], emissions, (n_labels,))
-        _check("the layer's end_transitions", scores[3], emissions, (n_labels,))
-        is_double = any(x is not None and x.dtype == torch.float64 for x in [*scores, varying])
-        dtype = torch.float64 if is_double else torch.float32
-        emissions, steps, start, end = (x if x.dtype == dtype else x.to(dtype) for x in scores)
+        steps, start, end = self.transitions, self.start_transitions, self.end_transitions
+        _check("the layer's transitions", steps, emissions, (n_labels, n_labels))
+        _check("the layer's start_transitions", start, emissions, (n_labels,))
+        _check("the layer's end_transitions", end, emissions, (n_labels,))
+        scores: list[Tensor] = [emissions, steps, start, end]
+        dtypes = [x.dtype for x in [*scores, varying] if isinstance(x, Tensor)]
+        dtype = torch.float64 if torch.float64 in dtypes else torch.float32
+        if dtypes.count(dtype) < len(dtypes):
+            scores = [x.to(dtype) for x in scores]
         if varying is not None:
             shape = (max(length - 1, 0), n_labels, n_labels)
-            _check("transitions", varying, emissions, (n_rows, *shape), shape)
+            is_shared = getattr(varying, "ndim", 0) == 3
+            _check("transitions", varying, emissions, shape if is_shared else (n_rows, *shape))
             into = nn.functional.pad(varying.to(dtype), (0, 0, 0, 0, 1, 0))[..., :length, :, :]
-            steps = (steps + into).expand(n_rows, -1, -1, -1)
-        return Chains(emissions, steps, start, end, self._penalties, mask, None)
+            scores[1] = (scores[1] + into).expand(n_rows, -1, -1, -1)
+        return Chains._make([*scores, self._penalties, mask, None])
 
 
 def _kind(value: Any) -> str:
     return str(value.dtype) if isinstance(value, Tensor) else type(value).__name__
 
 
-def _check(name: str, tensor: Any, emissions: Tensor, *shapes: tuple[int, ...]) -> None:
+def _check(name: str, tensor: Any, emissions: Tensor, shape: tuple[int, ...]) -> None:
     if not isinstance(tensor, Tensor):
         raise InputError(f"{name} must be a tensor, not {_kind(tensor)}")
     if tensor.device != emissions.device:
         raise InputError(f"{name} and emissions are on {tensor.device} and {emissions.device}")
-    if not torch.jit.is_tracing() and not any(tensor.shape == shape for shape in shapes):
-        expected = " or ".join([str(tuple(shape)) for shape in shapes])
+    if not torch.jit.is_tracing() and tensor.shape != shape:
         raise InputError(
-            f"{name} must have the shape {expected}, not {tuple(tensor.shape)}, "
+            f"{name} must have the shape {tuple(shape)}, not {tuple(tensor.shape)}, "
             f"for emissions with {emissions.shape[0]} rows of {emissions.shape[1]} positions"
         )
