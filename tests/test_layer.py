@@ -400,7 +400,10 @@ def test_a_position_with_no_allowed_label_is_placed(backend):
         ({"labels": torch.ones(2, 3, 3).bool()}, r"allowed labels must have the shape \(2, 3, 4\)"),
         ({"mask": torch.ones(3)}, r"mask must have the shape \(2, 3\)"),
         ({"mask": torch.ones(2, 3, device="meta")}, "are on meta and cpu"),
-        ({"transitions": torch.zeros(2, 3, 4, 4)}, r"\(2, 2, 4, 4\) or \(2, 4, 4\)"),
+        (
+            {"transitions": torch.zeros(2, 3, 4, 4)},
+            r"transitions must have the shape \((2, )?2, 4, 4\)",
+        ),
         ({"reduction": "max"}, "reduction must be one of"),
     ],
 )
