@@ -1,7 +1,7 @@
 """Fine-tune a Hugging Face encoder under a CRF: python transformer.py TRAIN TEST
 
-Each file has a word, a tab and a label a line, with a blank line after each sentence, and may be
-gzipped. It needs `pip install 'transformers[torch]'`.
+Each file has a word, a tab and a BIO label a line, with a blank line after each sentence, and may
+be gzipped. It needs `pip install 'transformers[torch]'`.
 """
 
 import argparse
@@ -19,7 +19,7 @@ class TransformerCRF(torch.nn.Module):
     def __init__(self, encoder_name, label_names):
         super().__init__()
         self.encoder = transformers.AutoModelForTokenClassification.from_pretrained(
-            encoder_name, num_labels=len(label_names)
+            encoder_name, id2label=dict(enumerate(label_names))
         )
         self.crf = crfkit.nn.CRF(label_names=label_names)  # The names show the scheme.
 
@@ -35,7 +35,16 @@ class TransformerCRF(torch.nn.Module):
 def read(path):
     with (gzip.open if path.endswith(".gz") else open)(path, "rt", encoding="utf-8-sig") as lines:
         runs = itertools.groupby((line.split() for line in lines), key=bool)
-        return [[(row[0], row[-1]) for row in rows] for has_text, rows in runs if has_text]
+        return [list(well_formed(rows)) for has_text, rows in runs if has_text]
+
+
+def well_formed(rows):
+    """(word, label) pairs in which every span starts with B, as the layer's BIO scheme demands."""
+    before = "O"
+    for word, *_, label in rows:
+        is_stray = label.startswith("I-") and label[1:] != before[1:]
+        yield word, "B" + label[1:] if is_stray else label
+        before = label
 
 
 def encode(sentence, tokenizer, label_names):
@@ -99,6 +108,8 @@ def main():
     )
     trainer.train()
     trainer.save_model()
+    for part in (model.encoder.config, tokenizer):  # The configuration has the labels' names.
+        part.save_pretrained(options.output)
 
     rows = trainer.predict([encode(sentence, tokenizer, names) for sentence in test]).predictions
     gold = [[label for _, label in sentence] for sentence in test]

@@ -2,7 +2,9 @@
 
 import gzip
 import io
+import multiprocessing
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -141,7 +143,8 @@ def test_a_seed_gives_one_model_and_leaves_the_caller_s_state(ingredients):
     model = BiLSTMTagger(**SMALL, n_jobs=1)
     with torch.no_grad():
         first = model.fit(X, y).objectives_
-    assert clone(model).fit(X, y).objectives_ == first
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(lambda _: clone(model).fit(X, y).objectives_, range(2))) == [first] * 2
     assert model.set_params(random_state=1).fit(X, y).objectives_ != first
     assert torch.equal(torch.get_rng_state(), before[0])
     assert torch.get_num_threads() == before[1]
@@ -203,7 +206,7 @@ def test_vector_files_as_tools_write_them(data, tmp_path):
     [
         (b"a 1 2\nb 1\n", "v:2: expected a word and 2 numbers, not 1"),
         (b"a 1 2\nb 1 2 3\n", "v:2: expected a word and 2 numbers, not 3"),
-        (b"a 1 2\n\nb 1 x\n", "v:3: a vector must be numbers"),
+        (b"a 1 2\n\nb 1 x\n", "v:3: the vector of 'b' must be numbers"),
         (b"a nan 2\n", "v:1: .* not NaN"),
         (b"a,1,2\n", "v:1: expected a word and 1 to"),
         (b"2 2\na \xff\x00\x80?", "v:2: this is not utf-8"),
@@ -220,7 +223,7 @@ def test_bad_vector_files_are_explained(data, message, tmp_path):
 @pytest.mark.parametrize(
     ("options", "X", "message"),
     [
-        ({}, [[{"a": 1}]], "reads words or rows of strings"),
+        ({}, [[{"a": 1}]], "token 0: a BiLSTM-CRF reads words or rows of strings"),
         ({"epochs": 0}, [["a"]], "epochs must be"),
         ({"hidden_size": 10**6}, [["a"]], "hidden_size must be a whole number from 1 to 4,096"),
         ({"dropout": 1}, [["a"]], "dropout must be"),
@@ -261,3 +264,44 @@ def test_a_file_whose_parts_disagree_is_refused(fitted, tmp_path):
             write_container(stream, *case)
         with pytest.raises(InputError, match=r"bad\.crf: "):
             crfkit.load(tmp_path / "bad.crf")
+
+
+def test_a_corpus_that_is_one_long_sequence_is_learned(ingredients):
+    words, labels, X_test, y_test = ingredients
+    X, y = ([[item for sequence in part for item in sequence]] for part in (words, labels))
+    model = BiLSTMTagger(hidden_size=32).fit(X, y)
+    assert model.score(X, y) > 0.9
+    assert model.score(X_test, y_test) > 0.7
+    with pytest.raises(InputError, match=r"sequence 1, token 0: .* up to 1,000,000 tokens"):
+        model.predict([["a"], ["a"] * 1_000_001])
+
+
+def test_a_long_span_is_not_cut():
+    y = [[], ["B-X"] + ["I-X"] * 400 + ["E-X", "S-X"] + ["B-X", "E-X"] * 100, ["S-X"]]
+    model = BiLSTMTagger(hidden_size=4, epochs=1).fit(y, y)
+    assert model.objective_ < model.objectives_[0]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_it_tags_after_a_fork(fitted, ingredients):
+    X = ingredients[0] * 20
+    expected = fitted.predict(X)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply_async(fitted.predict, [X]).get(60) == expected
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("lengths", [[3, 3], [3, 1]])
+def test_it_works_under_autocast(network, dtype, lengths):
+    inputs = {name: pad_sequence(rows, True) for name, rows in random_rows(lengths).items()}
+    expected = network.float()(**inputs, labels=inputs["words"] % 3)
+    with torch.autocast("cpu", dtype):
+        loss = network(**inputs, labels=inputs["words"] % 3)
+    loss.backward()
+    torch.testing.assert_close(loss, expected, atol=0.02, rtol=0)
+
+
+def test_a_space_may_have_a_vector_and_a_short_file_is_noticed(tmp_path, caplog):
+    (tmp_path / "v").write_text("5 2\na 1 2\n  3 4\n b 5 6\n")
+    assert [word for word, _ in read_vectors(tmp_path / "v", bool)] == ["a", " ", "b"]
+    assert "ends 2 words short" in caplog.text

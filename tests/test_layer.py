@@ -263,7 +263,16 @@ def test_the_log_of_a_tiny_marginal_has_the_right_gradient(backend):
 
 
 @pytest.mark.parametrize(
-    "dtype", [torch.uint8, torch.int32, torch.int64, torch.half, torch.bfloat16, torch.float64]
+    "dtype",
+    [
+        torch.uint8,
+        torch.uint16,
+        torch.int32,
+        torch.int64,
+        torch.half,
+        torch.bfloat16,
+        torch.float64,
+    ],
 )
 def test_a_mask_of_any_type(backend, dtype):
     layer, emissions = randomised(CRF(4, backend=backend)), torch.randn(3, 6, 4)
@@ -441,3 +450,39 @@ def test_first_piece_mask():
     assert torch.equal(first_piece_mask(rows[0]), expected[0])
     with pytest.raises(InputError, match="one length"):
         first_piece_mask([[0, 1], [0]])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("position", [0, 1])
+def test_a_position_of_the_lowest_float_changes_no_probability(backend, dtype, position):
+    crf, plain = CRF(3, backend=backend).to(dtype), torch.randn(1, 3, 3, dtype=dtype)
+    for weights in crf.parameters():
+        torch.nn.init.normal_(weights)
+    plain[0, position] = 0
+    lowest, labels = plain.clone(), torch.tensor([[0, 2, 1]])
+    lowest[0, position] = torch.finfo(dtype).min
+    allowed = torch.nn.functional.one_hot(labels).bool()
+    for call in (
+        lambda e: crf(e, labels),
+        lambda e: crf(e, allowed),
+        crf.marginals,
+        crf.entropy,
+        crf.decode,
+    ):
+        assert_close(call(lowest), call(plain))
+
+
+def test_the_lowest_float_as_a_transition_leaves_gradients_finite(backend):
+    crf = CRF(3, backend=backend).double()
+    crf.transitions.data[:, 1] = crf.transitions.data[1, 0] = torch.finfo(torch.float64).min
+    crf.entropy(torch.zeros(1, 3, 3).double()).backward()
+    assert crf.transitions.grad.isfinite().all()
+
+
+def test_a_marginal_of_zero_does_not_spoil_the_gradient_of_other_logs(backend):
+    crf = CRF(label_names=["O", "B-X", "I-X"], backend=backend)
+    emissions = (40 * torch.randn(4, 9, 3)).requires_grad_()
+    logs = crf.marginals(emissions).log()
+    assert logs.isinf().any()
+    logs.max(2)[0].sum().backward()
+    assert emissions.grad.isfinite().all()

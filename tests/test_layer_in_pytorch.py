@@ -195,8 +195,9 @@ class Decoder(Model):
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 @pytest.mark.parametrize("dynamo", [True, False])
-def test_decoding_exports_to_onnx_for_any_batch_and_length(dynamo, tmp_path):
-    model, (features, _, mask) = Decoder().eval(), example()
+@pytest.mark.parametrize("shape", [(4, 7), (1, 2)])
+def test_decoding_exports_to_onnx_for_any_batch_and_length(dynamo, shape, tmp_path):
+    model, (features, _, mask) = Decoder().eval(), example(*shape)
     axes = {key: {0: "rows", 1: "positions"} for key in ["features", "mask"]}
     sizes = {"dynamic_shapes" if dynamo else "dynamic_axes": axes}
     path = tmp_path / "decoder.onnx"
@@ -234,3 +235,40 @@ def test_each_backward_pass_has_gradients_of_its_own(reduction):
     assert torch.equal(gradient(-2), -2 * expected)
     assert expected.any()
     assert not gradient(0).any()
+
+
+def test_an_exported_loss_has_the_right_gradients():
+    model, inputs = Model(), example()
+    exported = torch.export.export(model, inputs).module()
+    assert_close(with_gradients(exported(*inputs), exported), with_gradients(model(*inputs), model))
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 4), (16, 64, 73)])
+def test_forward_mode_agrees_with_backward(shape):
+    crf, emissions = CRF(shape[2]).requires_grad_(False), torch.randn(shape)
+    direction = torch.randn(shape)
+    expected = (crf.marginals(emissions) * direction).sum((1, 2))
+    assert_close(
+        torch.func.jvp(crf.log_partition, (emissions,), (direction,))[1],
+        expected,
+        atol=1e-4,
+        rtol=0,
+    )
+    with torch.autograd.forward_ad.dual_level():
+        dual = crf.log_partition(torch.autograd.forward_ad.make_dual(emissions, direction))
+        assert_close(
+            torch.autograd.forward_ad.unpack_dual(dual).tangent, expected, atol=1e-4, rtol=0
+        )
+
+
+def test_a_vectorised_jacobian():
+    crf, emissions = CRF(3), torch.randn(2, 3, 3)
+    jacobian = torch.autograd.functional.jacobian
+    assert_close(
+        jacobian(crf.marginals, emissions, vectorize=True), jacobian(crf.marginals, emissions)
+    )
+
+
+def test_sampling_compiles_for_any_count():
+    sample = torch.compile(CRF(3).sample, fullgraph=True, backend="aot_eager")
+    assert [sample(torch.zeros(2, 4, 3), n=n).shape[1] for n in (2, 3, 5)] == [2, 3, 5]

@@ -126,11 +126,14 @@ class Packed:
         self._matrix_rows = np.arange(self._n_labels)
         if padded.transitions.ndim > 2:
             self._matrix_rows = (self.places[:, None] * self._n_labels + self._matrix_rows).ravel()
+        self.shifts: Array | float = 0.0
+        """What each row's scores have been lowered by."""
         is_moderate = self._pack(np.dtype(np.float64) if is_precise else padded.emissions.dtype)
         if not is_moderate:
             if self.batch.emissions.dtype != np.float64:
                 self._pack(np.dtype(np.float64))
             self._check_scores()
+            self._tame()
         if padded.penalties is not None:
             self.batch.transitions[..., : self._n_labels] += padded.penalties[:-2]
             self._boundaries[:, : self._n_labels] += padded.penalties[-2:]
@@ -160,6 +163,15 @@ class Packed:
                 cell = tuple(np.argwhere(~(scores <= MAX_SCORE))[0].tolist())
                 reason = f"{name} is {scores[cell]}: it must be a number up to {MAX_SCORE}, or -inf"
                 raise self._error(reason, cell[0]) if has_place else InputError(reason)
+
+    def _tame(self) -> None:
+        """Set each token's maximum aside, or one of `finfo.min` would absorb all other scores."""
+        emissions = self.batch.emissions
+        peaks = np.nan_to_num(emissions.max(axis=1), neginf=0)
+        emissions -= peaks[:, None]
+        self.shifts = np.bincount(self.places // self._length, peaks, len(self.offsets) - 1)
+        for scores in (emissions, self.batch.transitions, self._boundaries):
+            scores[scores < -MAX_SCORE] = -np.inf  # Products of these would overflow.
 
     def _error(self, reason: str, token: int) -> InputError:
         return InputError(reason, *divmod(int(self.places[token]), self._length))

@@ -29,7 +29,9 @@ class Inference(NamedTuple):
         def answer(packed: Packed, rows: slice) -> list[Array]:
             gold, own_weights = packed.gold(), None if weights is None else weights[rows]
             losses, nodes, edges = packed.batch.losses(gold, own_weights)
-            if gold is not None and len(losses) and losses[row := int(losses.argmax())] == np.inf:
+            if gold is None:
+                losses += packed.shifts
+            elif len(losses) and losses[row := int(losses.argmax())] == np.inf:
                 packed.explain_forbidden(gold, row, self.names)
             return [losses] if weights is None else [losses, *packed.gradients(nodes, edges)]
 

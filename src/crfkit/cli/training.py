@@ -69,7 +69,9 @@ def train(
     model: Annotated[
         Kind, Option(help="A linear-chain CRF on features, or on a neural network.")
     ] = Kind.CRF,
-    dev: Annotated[Path | None, Option(help="Stop early, by the F1 on this corpus.")] = None,
+    dev: Annotated[
+        Path | None, Option(help="Keep the weights with the best F1 on this corpus.")
+    ] = None,
     patience: Annotated[
         int, Option(help="With --dev, the iterations or epochs to wait for a better F1.")
     ] = Settings.patience,

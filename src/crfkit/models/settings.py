@@ -12,10 +12,9 @@ from crfkit.features.encoder import TemplateSource
 VectorSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | None
 
 
-def check_whole(name: str, value: object, least: int, most: int | None = None) -> None:
-    if not isinstance(value, Integral) or not least <= int(value) <= (most or 2**31 - 1):
-        limit = f"to {most:,}" if most else "up"
-        raise InputError(f"{name} must be a whole number from {least} {limit}, not {value!r}")
+def check_whole(name: str, value: object, least: int, most: int = 2**31 - 1) -> None:
+    if not isinstance(value, Integral) or not least <= int(value) <= most:
+        raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}")
 
 
 def check_number(name: str, value: object, most: str) -> None:
@@ -76,7 +75,8 @@ class NetworkSettings:
         check_number("learning_rate", self.learning_rate, "1")
         for name in ("epochs", "patience"):
             check_whole(name, getattr(self, name), 1)
-        for name in ("max_vectors", "min_count", "random_state"):
+        for name in ("max_vectors", "min_count"):
             check_whole(name, getattr(self, name), 0)
+        check_whole("random_state", self.random_state, 0, 2**63)
         if self.batch_size is not None:
             check_whole("batch_size", self.batch_size, 1)

@@ -138,7 +138,8 @@ class BiLSTMCRF(nn.Module):
             raise InputError("words must be a tensor of the shape (rows, positions)")
         mask = words != PADDING
         inputs = self._embed(words, _padded(characters), _padded(columns), mask)
-        states = self._recur(self._dropped(inputs), mask.sum(1))
+        with torch.autocast("cpu", enabled=False):  # Most CPUs have no LSTM in half precision.
+            states = self._recur(self._dropped(inputs.to(self.output.weight.dtype)), mask.sum(1))
         scores: Tensor = self.output(self._dropped(states))
         return scores.new_zeros(*words.shape, scores.shape[1]).index_put((mask,), scores)
 
@@ -220,7 +221,7 @@ def _embedding(name: str, count: int, size: int) -> nn.Embedding:
 def _checked_vectors(vectors: Any, num_words: int) -> Tensor | None:
     if vectors is None:
         return None
-    table = torch.as_tensor(vectors, dtype=torch.get_default_dtype()).detach()
+    table = torch.as_tensor(vectors, dtype=torch.get_default_dtype()).detach().clone()
     if table.ndim != 2 or len(table) < num_words:
         raise InputError(
             f"vectors must have a row for each of {num_words} or more words, "

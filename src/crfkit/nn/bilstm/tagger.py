@@ -1,7 +1,6 @@
 """A trained BiLSTM-CRF as a `Tagger`, and its model file."""
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -9,33 +8,22 @@ import numpy as np
 import torch
 
 from crfkit._native.jit import Array
-from crfkit._native.threads import thread_count
 from crfkit.chain.batch import Batch
 from crfkit.chain.scores import as_batch
-from crfkit.errors import counting_from
+from crfkit.errors import InputError, counting_from
 from crfkit.features.encoded import split_sequences
 from crfkit.features.sequences import Sequences
 from crfkit.models import storage
 from crfkit.models.schemes import Label
 from crfkit.models.tagger import Result, Tagger
 from crfkit.nn.bilstm.network import BiLSTMCRF
+from crfkit.nn.bilstm.process import torch_work
 from crfkit.nn.bilstm.vocabulary import N_RESERVED, Encoded, Vocabulary
+
+MAX_LENGTH = 1_000_000  # The LSTM holds some 10 kB for each token of a sequence.
 
 _RUN_CELLS = 1 << 22  # Scores held at once. The more sequences, the more are of one length.
 _BATCH_TOKENS = 2048
-
-
-@contextlib.contextmanager
-def torch_threads(n_jobs: int | None) -> Iterator[None]:
-    """None leaves PyTorch's own setting."""
-    before = torch.get_num_threads()
-    if n_jobs is not None:
-        torch.set_num_threads(thread_count(n_jobs))
-    try:
-        yield
-    finally:
-        if n_jobs is not None:
-            torch.set_num_threads(before)
 
 
 def network_for(
@@ -76,7 +64,7 @@ class NetworkTagger(Tagger):
                 vocabulary, num_words, labels, scheme, vectors=vectors, **header["sizes"]
             )
         state = {
-            name: torch.tensor(storage.floats(arrays, name, *like.shape))
+            name: torch.from_numpy(storage.floats(arrays, name, *like.shape).copy())
             for name, like in network.state_dict().items()
         }
         network.load_state_dict(state, assign=True)
@@ -102,7 +90,7 @@ class NetworkTagger(Tagger):
     def _map_batches(self, answer: Callable[[Batch], Result], sequences: Sequences) -> list[Result]:
         results = []
         size = _RUN_CELLS // max(len(self.labels), 32)
-        with torch_threads(self.n_jobs):
+        with torch_work(self.n_jobs):
             for run in split_sequences(sequences.offsets, size):
                 with counting_from(run.start):
                     part = sequences.part(run)
@@ -111,6 +99,9 @@ class NetworkTagger(Tagger):
 
     @torch.no_grad()
     def scores(self, encoded: Encoded) -> Batch:
+        for index in np.flatnonzero(np.diff(encoded.offsets) > MAX_LENGTH)[:1].tolist():
+            reason = f"a BiLSTM-CRF tags up to {MAX_LENGTH:,} tokens a sequence: divide this one"
+            raise InputError(reason, index, 0)
         emissions = np.empty((len(encoded.forms), len(self.labels)), np.float32)
         order = np.arange(len(encoded.offsets) - 1)
         for batch in encoded.batches(order, _BATCH_TOKENS, _BATCH_TOKENS):

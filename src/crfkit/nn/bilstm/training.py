@@ -10,18 +10,35 @@ from torch import Tensor
 from crfkit._native.jit import Array
 from crfkit.models.examples import Examples, dev_examples, training_examples
 from crfkit.models.progress import progress_bar
+from crfkit.models.schemes import SpanLabels
 from crfkit.models.settings import NetworkSettings
 from crfkit.models.stopping import EarlyStopping
 from crfkit.models.training import Training
 from crfkit.nn.bilstm.network import BiLSTMCRF
-from crfkit.nn.bilstm.tagger import NetworkTagger, network_for, torch_threads
+from crfkit.nn.bilstm.process import seeded, torch_work
+from crfkit.nn.bilstm.tagger import NetworkTagger, network_for
 from crfkit.nn.bilstm.vocabulary import Encoded, Vocabulary
 
 _BATCH_SIZE = 32
 _FEWEST_STEPS = 32  # Of an epoch: a small corpus gets small batches, so that it is learned too.
+_FEWEST_PIECES = 8  # A corpus with fewer is repeated within an epoch.
+_LONGEST = 256  # A longer sequence is learned in pieces, or a few documents would make a few steps.
 _TOKENS_A_SEQUENCE = 64  # A batch of longer sequences has fewer of them.
 _WARM_UP = 0.02
 _MAX_GRADIENT_NORM = 1.0
+
+
+def _pieces(examples: Examples) -> tuple[Array, Array]:
+    """The offsets with long sequences cut, where the scheme allows; and each piece's weight."""
+    (offsets, names, ids), cuts = examples.gold, []
+    legal = SpanLabels(names).legal(examples.scheme)
+    allowed = np.append(np.flatnonzero(legal.end[ids[:-1]] & legal.start[ids[1:]]) + 1, len(ids))
+    for index in np.flatnonzero(np.diff(offsets) > _LONGEST):
+        first, last = offsets[index : index + 2]
+        even = np.linspace(first, last, math.ceil((last - first) / _LONGEST), endpoint=False)
+        cuts.append(allowed[allowed.searchsorted(even[1:])])
+    edges = np.unique(np.concatenate([offsets, *cuts]))
+    return edges, examples.weights[offsets.searchsorted(edges[:-1], "right") - 1]
 
 
 class Learner:
@@ -30,17 +47,19 @@ class Learner:
     def __init__(
         self, network: BiLSTMCRF, encoded: Encoded, examples: Examples, settings: NetworkSettings
     ) -> None:
-        self._network, self._encoded, self._settings = network, encoded, settings
-        self._labels, lengths = examples.gold.ids, np.diff(encoded.offsets)
-        self._sequences = np.flatnonzero(examples.weights * lengths)
+        offsets, weights = _pieces(examples)
+        self._network, self._encoded = network, encoded._replace(offsets=offsets)
+        self._labels, self._settings = examples.gold.ids, settings
+        self._repeats = math.ceil(_FEWEST_PIECES / np.count_nonzero(weights))
+        self._sequences = np.flatnonzero(weights).repeat(self._repeats)
         self._size = settings.batch_size or int(
             np.clip(len(self._sequences) // _FEWEST_STEPS, 1, _BATCH_SIZE)
         )
         self._random = np.random.default_rng(settings.random_state)
         n_batches = len(self.batches())
         # A token then counts alike in any batch, and a batch's loss is about a mean over tokens.
-        self._unit = float(examples.weights @ lengths) / n_batches
-        self._weights = torch.from_numpy(examples.weights / self._unit).float()
+        self._unit = float(weights @ np.diff(offsets)) * self._repeats / n_batches
+        self._weights = torch.from_numpy(weights / self._unit).float()
         self._n_steps, self._step = settings.epochs * n_batches, 0
         self._optimiser = torch.optim.Adam(network.parameters(), fused=True)
 
@@ -73,7 +92,7 @@ class Learner:
         with torch.set_grad_enabled(learns):
             total = math.fsum(map(self.step if learns else self.loss, self.batches()))
         self._network.eval()
-        return total * self._unit
+        return total * self._unit / self._repeats
 
 
 def prepare(settings: NetworkSettings, examples: Examples) -> tuple[NetworkTagger, Learner]:
@@ -94,8 +113,7 @@ def train(
     dev: tuple[Any, Any] | None = None,
 ) -> Training:
     examples = training_examples(X, y, sample_weight, settings.scheme)
-    with torch_threads(settings.n_jobs), torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(int(settings.random_state))
+    with torch_work(settings.n_jobs), seeded(int(settings.random_state)):
         tagger, learner = prepare(settings, examples)
         weights = {name: value.detach() for name, value in tagger.network.named_parameters()}
         stopping: EarlyStopping[dict[str, Tensor]] | None = None

@@ -103,9 +103,9 @@ class Vocabulary:
     ) -> tuple[Self, int, Array | None]:
         """Also give how many word ids have a learned embedding, and the vectors by word id."""
         kind, n_columns = sequences.first_token()
-        if kind not in ("word", "list") or not n_columns:
-            raise InputError("a BiLSTM-CRF reads words or rows of strings, and these are neither")
         try:
+            if kind not in ("word", "list") or not n_columns:
+                raise InputError("a BiLSTM-CRF reads words or rows of strings", token=0)
             cells = as_table(sequences, n_columns, None)
         except InputError as error:
             raise error.within(sequences.offsets) from None
@@ -164,7 +164,7 @@ def _pretrained(settings: NetworkSettings, counts: Mapping[str, int]) -> dict[st
     if isinstance(source, str | os.PathLike):
         name, pairs = os.fspath(source), read_vectors(Path(source), is_wanted)
     elif isinstance(source, Mapping) and all(isinstance(word, str) for word in source):
-        name, pairs = "vectors", ((w, checked_vector(source[w])) for w in source if is_wanted(w))
+        name, pairs = "vectors", ((w, checked_vector(w, source[w])) for w in source if is_wanted(w))
     else:
         raise InputError(f"vectors must be a path, or a dict from word to vector: {source!r:.40}")
     for word, vector in pairs:

@@ -14,7 +14,7 @@ from torch import Tensor
 from crfkit.errors import InputError
 from crfkit.nn.chain import cpu, plain
 from crfkit.nn.chain.inputs import REDUCTIONS, Chains
-from crfkit.nn.chain.scan import is_exporting
+from crfkit.nn.chain.scan import is_exporting, is_forward_mode
 
 BACKENDS = ("auto", "torch")
 
@@ -23,12 +23,13 @@ _CHAINS = (
     "Tensor emissions, Tensor transitions, Tensor start, Tensor end, "
     "Tensor? penalties, Tensor? mask, Tensor? labels"
 )
+_TAGS = (torch.Tag.cudagraph_unsafe,)  # Checking values waits for the device.
 _MISLEADING = "a score is too far below 0 to tell from -inf"
 
 
 def _is_traced() -> bool:
     """Whether tensors may have no values to hand to a kernel, or to check."""
-    return is_exporting() or torch._C._are_functorch_transforms_active()
+    return is_exporting() or is_forward_mode() or torch._C._are_functorch_transforms_active()
 
 
 def _uses_kernels(backend: str, chains: Chains) -> bool:
@@ -70,7 +71,8 @@ class _Kernels(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled():  # A higher derivative is to come.
+        # A higher derivative is to come, or this is many backward passes at once.
+        if torch.is_grad_enabled() or torch._C._functorch.is_legacy_batchedtensor(upstream):
             chains = Chains._make(ctx.saved_tensors)
             if chains.emissions.numel():
                 return None, *_plain_gradients(ctx.question, chains, upstream)
@@ -84,6 +86,7 @@ class _Kernels(torch.autograd.Function):
 @torch.library.custom_op(
     "crfkit::chain_answer",
     mutates_args=(),
+    tags=_TAGS,
     schema=f"(str question, str backend, str names, bool with_gradients, {_CHAINS}) -> Tensor[]",
 )
 def _answer_operator(
@@ -112,6 +115,7 @@ def _answer_shapes(
 @torch.library.custom_op(
     "crfkit::chain_gradients",
     mutates_args=(),
+    tags=_TAGS,
     schema=f"(str question, str backend, Tensor upstream, Tensor[] of_sum, {_CHAINS}) -> Tensor[]",
 )
 def _gradient_operator(
@@ -148,6 +152,7 @@ _answer_operator.register_autograd(_operator_backward, setup_context=_save_opera
 @torch.library.custom_op(
     "crfkit::chain_paths",
     mutates_args=(),
+    tags=_TAGS,
     schema=f"(str backend, SymInt? n, Tensor? uniforms, {_CHAINS}) -> Tensor",
 )
 def _paths_operator(
@@ -186,8 +191,8 @@ def paths(
     """As `cpu.paths`. Only the best labelling has a plain path."""
     if n is None and _is_traced():
         return plain.viterbi(chains)[0]
-    if is_exporting():
-        raise InputError("n-best lists and samples cannot be exported")
+    if is_exporting() or torch._C._are_functorch_transforms_active():
+        raise InputError("n-best lists and samples cannot be exported, nor made under torch.func")
     if torch.compiler.is_compiling():
         detached = [None if tensor is None else tensor.detach() for tensor in chains]
         labels: Tensor = _paths_operator(backend, n, uniforms, *detached)

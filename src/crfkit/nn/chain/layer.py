@@ -15,6 +15,8 @@ from crfkit.models.labels import MAX_LABELS
 from crfkit.nn.chain import constraints, dispatch, plain
 from crfkit.nn.chain.inputs import REDUCTIONS, Chains
 
+_ABSORBING = 1e6  # A token whose scores are all so large would round the others out of log Z.
+
 
 class Labellings(NamedTuple):
     labels: Tensor
@@ -162,14 +164,18 @@ class CRF(nn.Module):
             raise InputError(f"n must be a number of samples, not {n!r}")
         chains = self._chains(emissions, mask, transitions)
         shape, device = (*emissions.shape[:2], n), generator.device if generator else "cpu"
-        uniforms = torch.rand(shape, generator=generator, device=device, dtype=torch.float32)
+        source: dict[str, Any] = {"generator": generator} if generator else {}  # For the compiler.
+        uniforms = torch.rand(shape, device=device, dtype=torch.float32, **source)
         return dispatch.paths(chains, self.backend, n, uniforms)
 
     def marginals(
         self, emissions: Tensor, mask: Tensor | None = None, *, transitions: Tensor | None = None
     ) -> Tensor:
         """(B, T, K): p(y[t] = j), and 0 where masked."""
-        return self._answer("marginals", self._chains(emissions, mask, transitions))
+        marginals = self._answer("marginals", self._chains(emissions, mask, transitions))
+        if not marginals.requires_grad:
+            return marginals
+        return marginals.masked_fill(marginals == 0, 0)  # It stops the NaN from a log of these.
 
     def log_partition(
         self, emissions: Tensor, mask: Tensor | None = None, *, transitions: Tensor | None = None
@@ -193,6 +199,9 @@ class CRF(nn.Module):
         if allowed.dtype != torch.bool:
             raise InputError(f"labels with three axes must be booleans, not {allowed.dtype}")
         _check("allowed labels", allowed, emissions, emissions.shape)
+        peaks = emissions.detach().amax(2, keepdim=True).nan_to_num(0, 0, 0)
+        emissions = emissions - peaks * (peaks.abs() > _ABSORBING)
+        chains = Chains(emissions, *chains[1:])
         restricted = Chains(emissions.masked_fill(~allowed, -math.inf), *chains[1:])
         losses = self._answer("log_partition", chains) - self._answer("log_partition", restricted)
         kept = plain.kept_positions(chains)
@@ -223,7 +232,7 @@ class CRF(nn.Module):
             scores = [x.to(dtype) for x in scores]
         if varying is not None:
             shape = (max(length - 1, 0), n_labels, n_labels)
-            is_shared = getattr(varying, "ndim", 0) == 3
+            is_shared = getattr(varying, "ndim", 0) < 4
             _check("transitions", varying, emissions, shape if is_shared else (n_rows, *shape))
             into = nn.functional.pad(varying.to(dtype), (0, 0, 0, 0, 1, 0))[..., :length, :, :]
             scores[1] = (scores[1] + into).expand(n_rows, -1, -1, -1)

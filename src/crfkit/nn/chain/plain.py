@@ -64,7 +64,7 @@ def _select(values: Tensor, positions: Tensor, is_kept: Tensor, fill: int = 0) -
 
 
 def _following(values: Tensor) -> Tensor:
-    return torch.cat([values[:, 1:], values[:, :1]], 1)
+    return torch.cat([values, values[:, :1]], 1)[:, 1:]
 
 
 def path_scores(chains: Chains, labels: Tensor) -> Tensor:
@@ -135,7 +135,8 @@ class _Sweep:
             penalties = chains.penalties.to(steps)
             steps, start, end = steps + penalties[:-2], start + penalties[-2], end + penalties[-1]
         # Each token's maximum is set aside, which spares float32 most of its rounding.
-        self.shifts = emissions.detach().max(2)[0].clamp(min=floor)
+        peaks = emissions.detach().max(2)[0]
+        self.shifts = torch.where(peaks == -math.inf, 0, peaks)
         emissions = emissions - self.shifts[..., None]
         emissions = emissions + torch.where(order.is_first[..., None], start, 0)
         emissions = emissions + torch.where(order.is_last[..., None], end, 0)
@@ -144,7 +145,7 @@ class _Sweep:
         self.prefixes = self.scan(step, nothing, self.emissions)
         self.last = self.at_end(self.prefixes)
         self.is_valid = self.last.sum(1).isfinite() & (self.last.max(1)[0] > self._least)
-        if chains.mask is not None and chains.mask.dtype != torch.bool:
+        if chains.mask is not None and chains.mask.dtype.is_signed:
             self.is_valid = self.is_valid & (chains.mask >= 0).all(1)
 
     def scan(self, step: Step, carry: Tensor, rows: Tensor, is_backward: bool = False) -> Tensor:
@@ -202,9 +203,10 @@ def answer(question: str, chains: Chains) -> tuple[Tensor, Tensor]:
 
 def viterbi(chains: Chains) -> tuple[Tensor, Tensor]:
     """The best labels, and whether each row's input was valid."""
-    with torch.no_grad():
-        sweep = _Sweep(chains, is_maximum=True)
-        nothing = torch.zeros_like(sweep.order.sources[:, 0])
-        labels = sweep.scan(_back_step, nothing, sweep.prefixes, is_backward=True)
-        labels = torch.where(sweep.is_valid[:, None], labels, SKIP)
-        return sweep.order.restore(labels, SKIP), sweep.is_valid
+    sweep = _Sweep(
+        Chains._make([*(x.detach() for x in chains.scores), *chains[4:]]), is_maximum=True
+    )
+    nothing = torch.zeros_like(sweep.order.sources[:, 0])
+    labels = sweep.scan(_back_step, nothing, sweep.prefixes, is_backward=True)
+    labels = torch.where(sweep.is_valid[:, None], labels, SKIP)
+    return sweep.order.restore(labels, SKIP), sweep.is_valid

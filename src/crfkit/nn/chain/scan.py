@@ -7,6 +7,8 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
+from crfkit.errors import InputError
+
 Step: TypeAlias = Callable[[Tensor, Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
 
 _KEPT_VALUES = 1 << 22  # Of the steps' (B, K, K) terms, the most that autograd may hold at once.
@@ -14,6 +16,10 @@ _KEPT_VALUES = 1 << 22  # Of the steps' (B, K, K) terms, the most that autograd 
 
 def is_exporting() -> bool:
     return bool(torch.compiler.is_exporting() or torch.jit.is_tracing())
+
+
+def is_forward_mode() -> bool:
+    return bool(torch.autograd.forward_ad._current_level >= 0)
 
 
 def scan(step: Step, carry: Tensor, matrices: Tensor, rows: Tensor, flags: Tensor) -> Tensor:
@@ -33,7 +39,7 @@ def scan(step: Step, carry: Tensor, matrices: Tensor, rows: Tensor, flags: Tenso
         return carry, torch.stack(outputs)
 
     size = max(1, _KEPT_VALUES // max(1, rows.shape[1] * matrices.shape[-1] ** 2))
-    if size >= len(rows):
+    if size >= len(rows) or is_forward_mode():
         return run(carry, matrices, rows, flags)[1]
     pieces = []
     each = itertools.repeat(matrices) if matrices.ndim == 2 else matrices.split(size)
@@ -88,6 +94,16 @@ def _exported(step: Step, carry: Tensor, matrices: Tensor, rows: Tensor, flags: 
     else:
         from torch._higher_order_ops import scan as scan_operator
 
-        inputs = matrices.detach(), rows.detach(), flags
-        outputs = scan_operator(unaliased, carry.detach(), inputs)[1]
+        if torch.onnx.is_in_onnx_export():  # It cannot convert a scan that has a backward pass.
+            carry, matrices, rows = carry.detach(), matrices.detach(), rows.detach()
+        # The operator fixes an axis whose example has the size 1, so the batch gets a spare row.
+        if rows.shape[0] == 1:
+            raise InputError("to export, give an example of two or more positions")
+        matrices = _longer(matrices, 1) if matrices.ndim == 4 else matrices
+        inputs = matrices, _longer(rows, 1), _longer(flags, 1)
+        outputs = scan_operator(unaliased, _longer(carry, 0), inputs)[1][:, :-1]
     return outputs
+
+
+def _longer(values: Tensor, axis: int) -> Tensor:
+    return torch.cat([values, values.narrow(axis, 0, 1)], axis)
