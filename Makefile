@@ -19,7 +19,9 @@ test: .venv/has-test
 	$(BIN)/lint-imports
 	$(BIN)/pytest -q
 
+# linear-crf-torch asks for a PyTorch that is years old.
 benchmark: .venv/has-benchmark
+	$(BIN)/python -m pip install --quiet --no-deps linear-crf-torch
 	$(BIN)/python benchmarks/run.py $(DATA) $(ONLY)
 
 $(BIN)/python:

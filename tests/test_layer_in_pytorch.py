@@ -195,9 +195,8 @@ class Decoder(Model):
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 @pytest.mark.parametrize("dynamo", [True, False])
-@pytest.mark.parametrize("shape", [(4, 7), (1, 2)])
-def test_decoding_exports_to_onnx_for_any_batch_and_length(dynamo, shape, tmp_path):
-    model, (features, _, mask) = Decoder().eval(), example(*shape)
+def test_decoding_exports_to_onnx_for_any_batch_and_length(dynamo, tmp_path):
+    model, (features, _, mask) = Decoder().eval(), example()
     axes = {key: {0: "rows", 1: "positions"} for key in ["features", "mask"]}
     sizes = {"dynamic_shapes" if dynamo else "dynamic_axes": axes}
     path = tmp_path / "decoder.onnx"
@@ -272,3 +271,10 @@ def test_a_vectorised_jacobian():
 def test_sampling_compiles_for_any_count():
     sample = torch.compile(CRF(3).sample, fullgraph=True, backend="aot_eager")
     assert [sample(torch.zeros(2, 4, 3), n=n).shape[1] for n in (2, 3, 5)] == [2, 3, 5]
+
+
+@pytest.mark.parametrize("shape", [(1, 7), (4, 1)])
+def test_an_example_that_would_fix_a_dynamic_axis_is_refused(shape):
+    (features, _, mask), axes = example(*shape), {0: "rows", 1: "positions"}
+    with pytest.raises(torch.onnx.OnnxExporterError, match="example of 2 or more rows"):
+        torch.onnx.export(Decoder().eval(), (features, mask), dynamic_shapes=(axes, axes))

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from crfkit.chain.packing import SKIP
 from crfkit.nn.chain.inputs import Chains
-from crfkit.nn.chain.scan import Step, is_exporting, scan
+from crfkit.nn.chain.scan import Step, check_example, is_exporting, scan
 
 # The floor, and the score below which a path must have touched it.
 _FLOORS = {torch.float64: (-1e120, -1e110), torch.float32: (-1e30, -1e25)}
@@ -124,6 +124,7 @@ class _Sweep:
     """The forward pass, on rows whose unmasked positions come first."""
 
     def __init__(self, chains: Chains, is_maximum: bool = False) -> None:
+        check_example(chains.emissions)
         self.order = order = _Order(kept_positions(chains))
         dtype = widest_float(chains.emissions)
         floor, self._least = _FLOORS[dtype]

@@ -18,6 +18,15 @@ def is_exporting() -> bool:
     return bool(torch.compiler.is_exporting() or torch.jit.is_tracing())
 
 
+def check_example(emissions: Tensor) -> None:
+    """Broadcasting would quietly fix a dynamic axis whose example has the size 1."""
+    sizes = emissions.shape[:2] if torch.compiler.is_exporting() else ()
+    if any(isinstance(size, torch.SymInt) and size == 1 for size in sizes):
+        raise InputError(
+            "to export a dynamic axis, give an example of 2 or more rows and positions"
+        )
+
+
 def is_forward_mode() -> bool:
     return bool(torch.autograd.forward_ad._current_level >= 0)
 
@@ -96,14 +105,5 @@ def _exported(step: Step, carry: Tensor, matrices: Tensor, rows: Tensor, flags: 
 
         if torch.onnx.is_in_onnx_export():  # It cannot convert a scan that has a backward pass.
             carry, matrices, rows = carry.detach(), matrices.detach(), rows.detach()
-        # The operator fixes an axis whose example has the size 1, so the batch gets a spare row.
-        if rows.shape[0] == 1:
-            raise InputError("to export, give an example of two or more positions")
-        matrices = _longer(matrices, 1) if matrices.ndim == 4 else matrices
-        inputs = matrices, _longer(rows, 1), _longer(flags, 1)
-        outputs = scan_operator(unaliased, _longer(carry, 0), inputs)[1][:, :-1]
+        outputs = scan_operator(unaliased, carry, (matrices, rows, flags))[1]
     return outputs
-
-
-def _longer(values: Tensor, axis: int) -> Tensor:
-    return torch.cat([values, values.narrow(axis, 0, 1)], axis)
