@@ -151,6 +151,8 @@ def bilstm(data):
         f1 = json.loads(process("crfkit", "eval", "m.crf", "test.txt", "--json").output)["f1"]
         tag = process("crfkit", "tag", "m.crf", "train.txt", repeats=3)
         size = Path("m.crf").stat().st_size / 1e6
+        process("crfkit", "train", "train.txt", "-o", "linear.crf", *options)
+        linear = json.loads(process("crfkit", "eval", "linear.crf", "test.txt", "--json").output)
         row(
             work,
             f"{f1:.2%}",
@@ -158,6 +160,7 @@ def bilstm(data):
             f"{train.megabytes:.0f} MiB",
             f"{size:.1f} MB",
             f"{tag.seconds:.1f} s",
+            f"{linear['f1']:.2%}",
         )
 
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from crfkit.models.metrics import evaluate
     from crfkit.models.tagger import Tagger
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "CRF",
     "DenseCRF",
