@@ -11,6 +11,7 @@ from crfkit.errors import InputError
 
 _KIND, _WIDTH, _HEIGHT, _BITS, _PHOTOMETRIC = 254, 256, 257, 258, 262
 _DESCRIPTION, _SAMPLES, _SAMPLE_FORMAT = 270, 277, 339
+_NEEDED = (_KIND, _WIDTH, _HEIGHT, _BITS, _PHOTOMETRIC, _DESCRIPTION, _SAMPLES, _SAMPLE_FORMAT)
 _GEO_TAGS = {33550, 33922, 34264, 34735, 42112, 42113, 50844}
 _REDUCED, _MASK = 1, 4
 _GREY, _RGB, _PALETTE, _CMYK, _YCBCR = 1, 2, 3, 5, 6
@@ -35,6 +36,9 @@ def directories(path: Path) -> list[Any] | None:
                 directory.load(stream)
             except UserWarning:
                 raise InputError(f"{path}: the file is truncated or damaged") from None
+            with warnings.catch_warnings(action="ignore"):
+                for tag in _NEEDED:  # Pillow reads a tag on first use, so use each while it can.
+                    directory.get(tag)
             offset = directory.next
     description = "".join(str(tags.get(_DESCRIPTION)) for tags in list(found.values())[:1])
     if len(re.findall(r"\n(channels|slices|frames)=", description)) > 1:
