@@ -20,11 +20,11 @@ def distributions(rng, n_classes, shape):
     return np.moveaxis(rng.dirichlet(np.full(n_classes, 3), shape), -1, 0)
 
 
-def filter_matrix(kernel, shape, normalised, transposed=False):
+def filter_matrix(kernel, shape, normalised):
     valid, size = np.ones(shape, bool), int(np.prod(shape))
     pairwise = Pairwise(kernels.terms(kernel, valid, 8), valid, 8, normalised, 1, Budget(None))
     units = np.eye(size, dtype=np.float32).reshape(-1, 8, size)
-    return np.vstack([pairwise.scores(rows, transposed) for rows in units])
+    return np.vstack([pairwise.scores(rows) for rows in units])
 
 
 @given(
@@ -82,11 +82,10 @@ def test_an_unnormalised_filter_has_the_gaussians_mass(n_dims):
 
 @settings(max_examples=25)
 @given(SEEDS, st.integers(1, 8), st.floats(0.2, 3))
-def test_no_point_hears_itself_unnormalised_and_the_transpose_is_exact(seed, n_dims, spread):
+def test_no_point_hears_itself_unnormalised(seed, n_dims, spread):
     kernel = Kernel(1, features=np.random.default_rng(seed).normal(0, spread, (40, n_dims)))
     matrix = filter_matrix(kernel, (40,), normalised=False)
     assert np.allclose(matrix.diagonal(), 0, atol=1e-5)
-    assert np.allclose(filter_matrix(kernel, (40,), False, transposed=True), matrix.T, atol=1e-5)
 
 
 def peer_marginals(image, probabilities):

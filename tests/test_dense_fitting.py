@@ -46,7 +46,8 @@ def test_fitting_undoes_a_bias_on_other_images(fitted):
     assert bias[3] == 0
 
 
-def test_the_gradient_matches_finite_differences():
+@pytest.mark.parametrize("window", [None, 7])
+def test_the_gradient_matches_finite_differences(window):
     image, probabilities, truth = make_scene((24, 30))
     truth[:3] = 255
     scene = Scene(image[..., 0], probabilities, mask=np.indices(truth.shape)[1] > 2)
@@ -60,22 +61,20 @@ def test_the_gradient_matches_finite_differences():
         sigma_gamma=1.3,
         sigma_delta=1.7,
         iterations=3,
+        window=window,
     )
     others = np.array([[50, 20, 10], [90, 70, 30]])
-    task = training.Task(sample, False, scene.intensity(None, 1), others, 1, np.full(4, 0.01))
+    task = training.Task(sample, False, scene.intensity(None, 1), others, 1)
 
     def soft_iou(x):
         both, either = others + training.gradient(training._moved(start, x), task)[1]
         return (both / (either + 1)).sum()
 
     slope, _ = training.gradient(training._moved(start, np.zeros(11)), task)
-    # A lattice jumps as vertices come and go, so bandwidths are checked on the side of their nudge.
-    backs = [0 if index in range(3, 7) else 0.01 for index in range(11)]
-    expected = [
-        (soft_iou(0.01 * unit) - soft_iou(-back * unit)) / (0.01 + back)
-        for unit, back in zip(np.eye(11), backs, strict=True)
-    ]
-    assert np.allclose(slope, expected, rtol=0.001, atol=np.where(backs, 1e-5, 1e-3))
+    expected = np.array([(soft_iou(step) - soft_iou(-step)) / 0.02 for step in 0.01 * np.eye(11)])
+    # A lattice ripples, so its bandwidths' slopes are checked against the exact filter, elsewhere.
+    checked = np.s_[:] if window else [0, 1, 2, 4, 7, 8, 9, 10]
+    assert np.allclose(slope[checked], expected[checked], rtol=0.005, atol=2e-5)
 
 
 def test_score_is_the_mean_iou_of_labelled_pixels(scene):

@@ -339,7 +339,7 @@ def test_an_output_that_does_not_fit_on_the_disk_is_not_kept(ending):
 def test_the_help_gives_the_true_defaults(capsys):
     run("refine --help")
     text = " ".join(capsys.readouterr().out.split())
-    for name in ("sigma_beta", "sigma_delta", "temperature", "iterations"):
+    for name in ("sigma_delta", "temperature", "iterations", "pool", "dilation"):
         after = text.split(f"--{name.replace('_', '-')} ")[1]
         assert after.split("[default: ")[1].startswith(f"{getattr(Parameters, name):g}]")
 

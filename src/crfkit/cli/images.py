@@ -27,25 +27,35 @@ Nodata = Annotated[float | None, Option(help="The image's value for missing pixe
 Spacing = Annotated[
     str | None, Option(help="A voxel's size on each axis, such as 3,1,1. [default: NIfTI's, or 1]")
 ]
-W1 = Annotated[float | None, Option(help="The appearance kernel's weight. [default: 6]")]
+W1 = Annotated[
+    float | None, Option(help="The appearance kernel's weight. [default: 6, or 12 with --window]")
+]
 W2 = Annotated[
     float | None, Option(help="The smoothness kernel's weight. [default: 3, or 10 for 5+ bands]")
 ]
 Alpha = Annotated[
     float | None, Option(help="The appearance kernel's reach. [default: 67 for colour, or else 30]")
 ]
-Beta = Annotated[float | None, Option(help="Its width in 8-bit levels. [default: 3]")]
+Beta = Annotated[
+    float | None, Option(help="Its width in 8-bit levels. [default: 3, or 7 with --window]")
+]
 Gamma = Annotated[
     float | None, Option(help="The smoothness kernel's reach. [default: 2, or 3 for 5+ bands]")
 ]
 W3 = Annotated[
-    float | None, Option(help="The context kernel's weight. [default: -2, or 0 with --w1]")
+    float | None,
+    Option(help="The context kernel's weight. [default: -2; -6 with --window, 0 with --w1]"),
 ]
 Delta = Annotated[float | None, Option(help="The context kernel's reach. [default: 80]")]
 Iterations = Annotated[int | None, Option(help="Mean-field updates. [default: 10]")]
 ValueRange = Annotated[
     str | None, Option(help="The values that stand for black and white, such as 0,4095.")
 ]
+Window = Annotated[
+    int | None, Option(help="A convolutional CRF's window in cells, such as 11. [default: none]")
+]
+Pool = Annotated[int | None, Option(help="With --window, a cell's side in pixels. [default: 1]")]
+Dilation = Annotated[int | None, Option(help="With --window, the step between cells. [default: 1]")]
 Memory = Annotated[float, Option(min=0.01, help="Use tiles to work in so many GB.")]
 
 _MEMORY = 1.2
@@ -78,6 +88,9 @@ def refine(
     normalization: Annotated[str | None, Option(help="symmetric (the default) or none.")] = None,
     iterations: Iterations = None,
     value_range: ValueRange = None,
+    window: Window = None,
+    pool: Pool = None,
+    dilation: Dilation = None,
     tile: Annotated[int | None, Option(help="A tile's side. [default: by --memory]")] = None,
     overlap: Annotated[
         int | None, Option(help="A tile's context in pixels. [default: 3 times the widest reach]")
@@ -117,6 +130,9 @@ def fit(
     sigma_delta: Delta = None,
     iterations: Iterations = None,
     value_range: ValueRange = None,
+    window: Window = None,
+    pool: Pool = None,
+    dilation: Dilation = None,
     steps: Annotated[int | None, Option(help="Gradient steps. [default: 200]")] = None,
     seed: Annotated[int, Option(help="Chooses the samples.")] = 0,
     memory: Memory = _MEMORY,

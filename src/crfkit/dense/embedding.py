@@ -40,6 +40,20 @@ class Space(NamedTuple):
     scales: Array
     shifts: Array
 
+    def centred(self, valid: Array, first: int = 0) -> Array:
+        """(features, points) from the `first` on, in float32: less their mean, and 0 if masked."""
+        places = np.indices(valid.shape, np.float32, sparse=True)[::-1][: len(self.sizes)]
+        sources = [*places, *self.values.T.reshape(-1, *valid.shape)][first:]
+        planes, masked = np.empty((len(sources), *valid.shape), np.float32), ~valid
+        for plane, source, scale in zip(planes, sources, self.scales[first:].tolist(), strict=True):
+            values = np.empty(valid.shape, np.result_type(source, np.float32))
+            values[...] = source
+            values[masked] = 0
+            values -= values.sum() / max(1, np.count_nonzero(valid))
+            values[masked] = 0
+            plane[...] = values * min(scale, 1e30)
+        return planes.reshape(len(planes), valid.size)
+
 
 class Vertices(NamedTuple):
     """A hash table of rows, and each row's key and summed weight. Row 0 is no vertex."""

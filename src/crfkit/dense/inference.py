@@ -11,6 +11,7 @@ from crfkit._native.jit import Array
 from crfkit._native.threads import thread_count
 from crfkit._native.vectors import aligned_empty
 from crfkit.dense import checks, kernels, pooling, unaries
+from crfkit.dense.cells import Cells, Stencil
 from crfkit.dense.kernels import Kernel, Term
 from crfkit.dense.memory import Budget
 from crfkit.dense.pairwise import Pairwise, is_normalised
@@ -26,6 +27,9 @@ class Schedule:
     tolerance: float
     normalised: bool
     n_threads: int
+    stencil: Stencil | None = None
+    origin: Sequence[int] = ()
+    """Where the grid is in a larger one."""
 
     def __post_init__(self) -> None:
         checks.whole_number("iterations", self.iterations, 0, MAX_ITERATIONS)
@@ -68,6 +72,9 @@ def mean_field(
     tolerance: float = 0.0,
     normalization: str = "symmetric",
     floor: float = unaries.FLOOR,
+    window: ArrayLike | None = None,
+    pool: ArrayLike = 1,
+    dilation: ArrayLike = 1,
     n_jobs: int | None = None,
 ) -> MeanField:
     """Approximate the marginals, given `probabilities` or `logits` as (classes, *grid).
@@ -75,11 +82,15 @@ def mean_field(
     Only points where `mask` is true take part. All points are updated at once, `iterations` times
     or until both figures of `Convergence` are under `tolerance`. No class counts as less probable
     than `floor` times its point's likeliest.
+
+    With a `window`, messages pass only within so many cells on each axis, `dilation` cells apart.
+    A cell is the mean of `pool` points on each axis.
     """
     n_threads = thread_count(n_jobs)
     values, is_log, valid = unaries.checked(probabilities, logits, mask, n_threads)
     unary = unaries.tempered(values, is_log, floor, n_threads)
-    schedule = Schedule(iterations, tolerance, is_normalised(normalization), n_threads)
+    stencil = Stencil.checked(window, pool, dilation)
+    schedule = Schedule(iterations, tolerance, is_normalised(normalization), n_threads, stencil)
     return solve(unary, valid, kernels.terms(terms, valid, len(values)), schedule, Budget(None))
 
 
@@ -109,7 +120,9 @@ def _iterate(
     unary: Unary, valid: Array, terms: Sequence[Term], schedule: Schedule, budget: Budget
 ) -> tuple[State, Convergence]:
     n_classes, n_points = unary.values.shape
-    pairwise = Pairwise(terms, valid, n_classes, schedule.normalised, schedule.n_threads, budget)
+    stencil, n_threads = schedule.stencil, schedule.n_threads
+    cells = Cells(valid, stencil, schedule.origin, n_threads) if stencil else None
+    pairwise = Pairwise(terms, valid, n_classes, schedule.normalised, n_threads, budget, cells)
     lattices, n_valid = pairwise.lattices, int(np.count_nonzero(valid)) or 1
     marginals = aligned_empty((n_classes, n_points))
     state = State(marginals, np.zeros(n_points, np.int32), np.zeros(n_points, np.float32))

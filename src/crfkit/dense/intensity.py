@@ -16,7 +16,7 @@ from crfkit.errors import InputError
 
 MAX_BANDS = 4096
 _MOST_COLOURS = 4
-_MOST_RANGED_BANDS = 8
+MOST_RANGED_BANDS = 8
 _SPECTRAL_SPREAD = 25.0
 _SAMPLE_POINTS = 1 << 14
 _FEWEST_LEVELS = 16
@@ -34,6 +34,11 @@ class Intensity(NamedTuple):
     """Whether it has bands that differ, and so is not grey."""
     is_8_bit: bool
     projection: Array | None = None
+
+    def matrix(self, n_bands: int) -> Array:
+        """(bands, features): how the features change with the bands."""
+        gains = np.eye(n_bands)[:, self.bands] * self.gain
+        return np.asarray(gains if self.projection is None else gains @ self.projection)
 
     def features(self, data: Array, missing: Array | None) -> Array:
         """(*grid, features) from (bands, *grid). Where a point is masked, they may be anything."""
@@ -63,6 +68,10 @@ class Intensity(NamedTuple):
             for band, plane in enumerate(levels):
                 features[..., band] = np.fmin(np.fmax(plane, 0), 255) if is_byte else plane
         return features
+
+
+COLOUR = Intensity(np.arange(3), np.zeros(3), np.ones(3), np.zeros(3), True, True)
+"""That of an 8-bit RGB picture."""
 
 
 def checked_range(value_range: Any) -> Array:
@@ -180,8 +189,8 @@ def fit(values: Array, value_range: Any) -> Intensity:
         np.where(np.isnan(even), typical[:, None], even) if even.shape[1] > 1 else levels[:, -2:]
     )
     projection = None
-    if value_range is not None and len(bands) > _MOST_RANGED_BANDS:
-        projection, _ = _principal_axes(levels, _MOST_RANGED_BANDS)
+    if value_range is not None and len(bands) > MOST_RANGED_BANDS:
+        projection, _ = _principal_axes(levels, MOST_RANGED_BANDS)
     elif value_range is None and len(bands) > _MOST_COLOURS:
         projection, variances = _principal_axes(levels, 3)
         projection *= _SPECTRAL_SPREAD / (math.sqrt(variances.sum()) or 1)

@@ -126,12 +126,15 @@ class Lattices:
         for mesh, rows, coupling in zip(self._meshes, self._rows, couplings, strict=True):
             mesh.blur(self._source[rows], coupling, self.tile, transposed)
 
-    def filter(
-        self, values: Array, couplings: Sequence[float | Array], transposed: bool = False
-    ) -> Array:
+    def filter(self, values: Array, couplings: Sequence[float | Array]) -> Array:
         """The sum over the lattices of coupling @ (filtered `values`), both (classes, points)."""
-        out = np.empty_like(values)
         self.splat(values)
+        return self.blur_and_slice(values, couplings)
+
+    def blur_and_slice(
+        self, like: Array, couplings: Sequence[float | Array], transposed: bool = False
+    ) -> Array:
+        out = np.empty_like(like)
         self.blur(couplings, transposed)
         self.run(lambda band: transfer.slice_into(band, out, self.tile), clears=False)
         return out

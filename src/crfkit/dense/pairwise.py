@@ -6,10 +6,13 @@ import numpy as np
 
 from crfkit._native.jit import Array
 from crfkit.dense import grid
+from crfkit.dense.cells import Cells
 from crfkit.dense.embedding import Space
 from crfkit.dense.kernels import Term
 from crfkit.dense.lattice import Lattices, mass_correction
 from crfkit.dense.memory import Budget
+from crfkit.dense.planes import mix
+from crfkit.dense.window import WindowFilter
 from crfkit.errors import InputError
 
 NORMALIZATIONS = ("symmetric", "none")
@@ -29,6 +32,26 @@ def _times(coupling: float | Array, values: Array) -> Array:
     return np.asarray(coupling @ values if np.ndim(coupling) else np.float32(coupling) * values)
 
 
+def _windows(
+    terms: Sequence[Term],
+    cells: Cells,
+    valid: Array,
+    normalised: bool,
+    n_threads: int,
+    budget: Budget,
+) -> list[tuple[WindowFilter, Array]]:
+    """Filters with their couplings. Those of Potts kernels are one, whose coupling is no matrix."""
+    potts = [term for term in terms if not np.ndim(term.coupling)]
+    groups = [([space], [1.0], np.asarray(matrix)) for space, matrix in terms if np.ndim(matrix)]
+    if potts:
+        groups.append(([t.space for t in potts], [float(t.coupling) for t in potts], np.ones(())))
+    budget.take(4 * len(groups) * cells.n_offsets * len(cells.present))
+    return [
+        (WindowFilter(cells, valid, spaces, gains, normalised, n_threads), coupling)
+        for spaces, gains, coupling in groups
+    ]
+
+
 class Pairwise:
     """Turns marginals (classes, points) into the scores that the other points give each point.
 
@@ -44,7 +67,12 @@ class Pairwise:
         normalised: bool,
         n_threads: int,
         budget: Budget,
+        cells: Cells | None = None,
     ) -> None:
+        """With `cells`, the kernels are cut off at their window."""
+        self._cells, self._n_threads, self._windows = cells, n_threads, []
+        if cells:
+            self._windows, terms = _windows(terms, cells, valid, normalised, n_threads, budget), []
         spaces, self.couplings = [term.space for term in terms], [term.coupling for term in terms]
         self._grid = None
         on_grid = next((i for i, space in enumerate(spaces) if _suits_grid(space)), None)
@@ -57,6 +85,8 @@ class Pairwise:
             spaces, valid.ravel(), n_classes, normalised, n_threads, budget
         )
         self._echoes = []
+        if self._windows:
+            budget.take(12 * valid.size * n_classes)
         if not normalised:
             budget.take(4 * valid.size * (3 * n_classes + len(spaces)))
             for i, space in enumerate(spaces):
@@ -65,21 +95,29 @@ class Pairwise:
 
     @property
     def reads_marginals(self) -> bool:
-        return bool(self._grid or self._echoes)
+        return bool(self._grid or self._echoes or self._windows)
 
     def local_scores(self, marginals: Array) -> Array:
         """The scores that do not pass through `lattices`, or no rows. It spoils `marginals`."""
+        if self._cells and self._windows:
+            pooled = self._cells.mean(marginals)
+            heard = [
+                window.apply(
+                    mix(matrix, pooled, np.empty_like(pooled), self._n_threads)
+                    if matrix.ndim
+                    else pooled
+                )
+                for window, matrix in self._windows
+            ]
+            return self._cells.enlarge(sum(heard[1:], heard[0]))
         echoes = [_times(coupling, marginals) * own for coupling, own in self._echoes]
         if self._grid is None:
             return -sum(echoes[1:], echoes[0]) if echoes else marginals[:0]
         if isinstance(self._grid_coupling, np.ndarray):
-            self._grid.apply(marginals, 1.0)
-            matrix = self._grid_coupling
-            self.lattices.run(
-                lambda band: grid.mix(matrix, marginals, band.first_block, band.last_block), False
-            )
+            self._grid.apply(marginals, marginals)
+            mix(self._grid_coupling, marginals, marginals, self._n_threads)
         else:
-            self._grid.apply(marginals, self._grid_coupling)
+            self._grid.apply(marginals, marginals, self._grid_coupling)
         for echo in echoes:
             marginals -= echo
         return marginals
@@ -88,11 +126,11 @@ class Pairwise:
         """What a single normalised filter returns to each point of its own value."""
         return self._grid.norms.ravel() ** 2 if self._grid else self.lattices.self_weights(0)
 
-    def scores(self, marginals: Array, transposed: bool = False) -> Array:
+    def scores(self, marginals: Array) -> Array:
         """All of the scores, in a new array."""
         if not self.couplings:
             return self.local_scores(marginals.copy())
-        result = self.lattices.filter(marginals, self.couplings, transposed)
+        result = self.lattices.filter(marginals, self.couplings)
         if self.reads_marginals:
             result += self.local_scores(marginals.copy())
         return result

@@ -51,15 +51,20 @@ def highest(planes: Array, i: int) -> Vector:
 
 
 @step
+def read_presence(valid: Array, block: int, present: Array) -> None:
+    is_valid = valid[block * BLOCK : (block + 1) * BLOCK]
+    for i in range(len(is_valid)):
+        present[i] = is_valid[i]
+    present[len(is_valid) :] = 0
+
+
+@step
 def read_priors(unary: Unary, valid: Array, block: int, priors: Array, present: Array) -> None:
     """A block's floored P, with the largest 1, and a 1 in `present` for each point that counts.
 
     What a masked point holds, even NaN, comes out as some finite P.
     """
-    is_valid = valid[block * BLOCK : (block + 1) * BLOCK]
-    for i in range(len(is_valid)):
-        present[i] = is_valid[i]
-    present[len(is_valid) :] = 0
+    read_presence(valid, block, present)
     read_block(unary.values, block, priors)
     for i in range(0, BLOCK, lanes(RUN)):
         scale = load(present, i, RUN) / maximum(highest(priors, i), _TINY)

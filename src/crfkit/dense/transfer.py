@@ -54,7 +54,7 @@ def bands(n_points: int, n_threads: int) -> list[range]:
 
 
 @step
-def _transpose(source: Array, target: Array) -> None:
+def transpose(source: Array, target: Array) -> None:
     for row in range(0, source.shape[0], 8):
         for column in range(0, source.shape[1], 8):
             transpose_square(source, row, column, target)
@@ -81,6 +81,14 @@ def write_block(planes: Array, block: int, values: Array) -> None:
     for k in range(len(values)):
         for i in range(min(BLOCK, values.shape[1] - first)):
             values[k, np.uint64(first + i)] = planes[k, i]
+
+
+@step
+def add_block(planes: Array, block: int, values: Array) -> None:
+    first = block * BLOCK
+    for k in range(len(values)):
+        for i in range(min(BLOCK, values.shape[1] - first)):
+            values[k, np.uint64(first + i)] += planes[k, i]
 
 
 @step
@@ -124,14 +132,14 @@ def slice_block(band: Band, block: int, upcoming: Array, tile: Tile) -> None:
                     entry = first + column * BLOCK + i
                     total += at(band.weights, entry) * load(table, at(band.corners, entry), tile)
                 store(band.rows, (i, lane), total)
-    _transpose(band.rows, band.planes)
+    transpose(band.rows, band.planes)
 
 
 @step
 def splat_block(band: Band, block: int, upcoming: Array, tile: Tile) -> None:
     """target[corner] += weight * planes[:, i], for each corner of each point i."""
     first = block * BLOCK * len(band.columns)
-    _transpose(band.planes, band.rows)
+    transpose(band.planes, band.rows)
     for run in range(0, BLOCK, _LINE):
         _prefetch_run(band, block, run, upcoming)
         for lane in range(0, band.width, lanes(tile)):

@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from crfkit._native.jit import Array, kernel
+from crfkit._native.jit import Array, kernel, step
 from crfkit._native.threads import map_items, spans
 from crfkit._native.vectors import at, exp, lanes, load, log, maximum, store
 from crfkit.dense import checks
 from crfkit.dense.embedding import BLOCK
+from crfkit.dense.planes import on_blocks
 from crfkit.dense.sweep import RUN, Unary, highest
-from crfkit.dense.transfer import bands, prefetch_block, read_block, write_block
+from crfkit.dense.transfer import prefetch_block, read_block, write_block
 from crfkit.errors import InputError
 
 FLOOR = 1e-5
@@ -93,28 +94,45 @@ def checked(
     return values, is_log, with_mass(values, is_log, valid, n_threads)
 
 
+class Tempering(NamedTuple):
+    """From logits to scores: max(logit - their maximum, lowest) * sharpness + bias."""
+
+    lowest: float
+    sharpness: float
+    bias: Array
+
+    @classmethod
+    def of(cls, floor: float, temperature: float, bias: Any, n_classes: int) -> "Tempering":
+        offsets = np.array(np.zeros(n_classes) if bias is None else bias, np.float32)
+        return cls(math.log(floor), 1 / temperature, offsets)
+
+
+@step
+def temper(planes: Array, i: int, rule: Tempering) -> None:
+    """Apply the rule to a run of points. What a masked one holds, even NaN, comes out finite."""
+    top = highest(planes, i)
+    for k in range(len(planes)):
+        score = maximum(load(planes, (k, i), RUN) - top, np.float32(rule.lowest))
+        store(planes, (k, i), score * np.float32(rule.sharpness) + rule.bias[k])
+
+
 @kernel
 def _temper(
     values: Array,
     is_log: bool,
-    lowest: float,
-    sharpness: float,
-    bias: Array,
-    first_block: int,
-    last_block: int,
-    planes: Array,
+    rule: Tempering,
     out: Array,
+    blocks: tuple[int, int],
+    scratch: Array,
 ) -> None:
-    for block in range(first_block, last_block):
+    planes = scratch[0, : len(values)]
+    for block in range(*blocks):
         prefetch_block(values, block + 1)
         read_block(values, block, planes)
         for i in range(0, BLOCK, lanes(RUN)):
             for k in range(0 if is_log else len(planes)):
                 store(planes, (k, i), log(load(planes, (k, i), RUN)))
-            top = highest(planes, i)
-            for k in range(len(planes)):
-                score = maximum(load(planes, (k, i), RUN) - top, np.float32(lowest))
-                store(planes, (k, i), score * np.float32(sharpness) + bias[k])
+            temper(planes, i, rule)
             top = highest(planes, i)
             for k in range(len(planes)):
                 store(planes, (k, i), exp(load(planes, (k, i), RUN) - top))
@@ -133,13 +151,6 @@ def tempered(
     flat, floor = values.reshape(len(values), -1), checks.number("floor", floor, LOWEST_FLOOR, 1)
     if not is_log and temperature == 1 and bias is None:
         return Unary(flat, floor)
-    offsets = np.array(np.zeros(len(flat)) if bias is None else bias, np.float32)
-    out = np.empty_like(flat)
-
-    def run(blocks: range) -> None:
-        rule = is_log, math.log(floor), 1 / temperature, offsets
-        planes = np.zeros((len(flat), BLOCK), np.float32)
-        _temper(flat, *rule, blocks.start, blocks.stop, planes, out)
-
-    map_items(run, bands(flat.shape[1], n_threads), n_threads)
-    return Unary(out, max(LOWEST_FLOOR, floor ** (1 / temperature) * math.exp(-np.ptp(offsets))))
+    rule, out = Tempering.of(floor, temperature, bias, len(flat)), np.empty_like(flat)
+    on_blocks(flat, n_threads, lambda *share: _temper(flat, is_log, rule, out, *share))
+    return Unary(out, max(LOWEST_FLOOR, floor ** (1 / temperature) * math.exp(-np.ptp(rule.bias))))

@@ -10,11 +10,20 @@ require("torch", "torch", __name__)
 from crfkit.nn.bilstm.network import BiLSTMCRF  # noqa: E402
 from crfkit.nn.chain.layer import CRF, Labellings  # noqa: E402
 from crfkit.nn.chain.masks import first_piece_mask  # noqa: E402
+from crfkit.nn.image.layer import ConvCRF, DenseCRF  # noqa: E402
 
 if TYPE_CHECKING:
     from crfkit.nn.bilstm.estimator import BiLSTMTagger
 
-__all__ = ["CRF", "BiLSTMCRF", "BiLSTMTagger", "Labellings", "first_piece_mask"]
+__all__ = [
+    "CRF",
+    "BiLSTMCRF",
+    "BiLSTMTagger",
+    "ConvCRF",
+    "DenseCRF",
+    "Labellings",
+    "first_piece_mask",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -39,7 +39,7 @@ class DenseCRF(BaseEstimator):  # type: ignore[misc]
     ----------
     w1, sigma_alpha, sigma_beta
         The appearance kernel. By default `w1` is 6, and `sigma_alpha` 67 for colour, or else 30.
-        `sigma_beta` is in 8-bit levels, and may have a value for each band.
+        `sigma_beta` is in 8-bit levels, 3 by default, and may have a value for each band.
     w2, sigma_gamma
         The smoothness kernel. By default they are 3 and 2, or 10 and 3 for over four bands.
     w3, sigma_delta
@@ -57,6 +57,10 @@ class DenseCRF(BaseEstimator):  # type: ignore[misc]
         No class counts as less probable than this times its point's likeliest.
     value_range
         The (low, high) of the image's values that stand for levels 0 and 255. None infers it.
+    window, pool, dilation
+        A convolutional CRF: messages pass only within `window` cells on each axis, which are
+        `dilation` cells apart, and each the mean of `pool` points on each axis. None is all pairs.
+        With a window, `w1`, `sigma_beta` and `w3` default to 12, 7 and -6.
     steps, random_state
         How many gradient steps `fit` takes, and the seed of its samples.
     n_jobs
@@ -78,7 +82,7 @@ class DenseCRF(BaseEstimator):  # type: ignore[misc]
         w1: float | None = Parameters.w1,
         w2: float | None = Parameters.w2,
         sigma_alpha: float | None = Parameters.sigma_alpha,
-        sigma_beta: ArrayLike = Parameters.sigma_beta,
+        sigma_beta: ArrayLike | None = Parameters.sigma_beta,
         sigma_gamma: float | None = Parameters.sigma_gamma,
         w3: float | None = Parameters.w3,
         sigma_delta: float = Parameters.sigma_delta,
@@ -90,6 +94,9 @@ class DenseCRF(BaseEstimator):  # type: ignore[misc]
         tolerance: float = Parameters.tolerance,
         floor: float = Parameters.floor,
         value_range: ArrayLike | None = None,
+        window: ArrayLike | None = None,
+        pool: ArrayLike = 1,
+        dilation: ArrayLike = 1,
         steps: int = training.STEPS,
         random_state: int | None = 0,
         n_jobs: int | None = None,
@@ -110,6 +117,9 @@ class DenseCRF(BaseEstimator):  # type: ignore[misc]
         self.tolerance = tolerance
         self.floor = floor
         self.value_range = value_range
+        self.window = window
+        self.pool = pool
+        self.dilation = dilation
         self.steps = steps
         self.random_state = random_state
         self.n_jobs = n_jobs
@@ -139,34 +149,35 @@ class DenseCRF(BaseEstimator):  # type: ignore[misc]
     ) -> float:
         """Mean IoU over the classes in `masks`. The arguments are those of `fit`."""
         examples = _examples(images, probabilities, masks, **inputs)
-        return training.score(self._refiner().parameters, examples, thread_count(self.n_jobs))
+        return training.score(self.refiner().parameters, examples, thread_count(self.n_jobs))
 
     def infer(self, image: Any, probabilities: Any = None, **inputs: Any) -> MeanField:
         """The marginals, labels and convergence for one image. The inputs are `crfkit.refine`'s."""
-        return self._refiner().infer(image, probabilities, **inputs)
+        return self.refiner().infer(image, probabilities, **inputs)
 
     def predict_proba(self, image: Any, probabilities: Any = None, **inputs: Any) -> Array:
         """The marginals as (classes, *grid), all 0 where a point is masked."""
-        return self._refiner().predict_proba(image, probabilities, **inputs)
+        return self.refiner().predict_proba(image, probabilities, **inputs)
 
     def predict(self, image: Any, probabilities: Any = None, **inputs: Any) -> Array:
         """Each point's likeliest class, or -1 where it is masked."""
-        return self._refiner().predict(image, probabilities, **inputs)
+        return self.refiner().predict(image, probabilities, **inputs)
 
     def energy(
         self, labelling: ArrayLike, image: Any, probabilities: Any = None, **inputs: Any
     ) -> float:
         """E(labelling), as `crfkit.dense.energy` gives it."""
-        return self._refiner().energy(labelling, image, probabilities, **inputs)
+        return self.refiner().energy(labelling, image, probabilities, **inputs)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file, atomically."""
-        self._refiner().save(path)
+        self.refiner().save(path)
 
     def _stated(self) -> Parameters:
         return Parameters(**{name: getattr(self, name) for name in NAMES})
 
-    def _refiner(self) -> Refiner:
+    def refiner(self) -> Refiner:
+        """The model as it stands, fitted or not."""
         parameters = self._stated()
         if hasattr(self, "refiner_"):
             parameters = dataclasses.replace(

@@ -4,12 +4,14 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from crfkit._native.jit import Array
 from crfkit.dense import checks, energies, kernels, tiles, unaries
+from crfkit.dense.cells import Cells
 from crfkit.dense.inference import Convergence, MeanField, Schedule, solve
 from crfkit.dense.intensity import Intensity
 from crfkit.dense.kernels import Term
@@ -51,7 +53,10 @@ class Job:
             parameters.tolerance,
             is_normalised(parameters.normalization),
             n_threads,
+            parameters.stencil,
         )
+        if parameters.stencil and scene.positions is not None:
+            raise InputError("a point cloud has no grid for a window")
         if tile is not None and scene.positions is not None:
             raise InputError("a point cloud cannot be tiled")
         self._steps = None if tile is None else self._per_axis("tile", tile, 8)
@@ -114,6 +119,8 @@ class Job:
 
     def energy(self, labelling: Any, exact: bool | None) -> float:
         scene, n_threads = self._scene, self._n_threads
+        if self._parameters.stencil:
+            raise InputError("the energy is that of all pairs, so it is not given with a window")
         Budget(self._memory).take(scene.n_points * scene.bytes_per_point)
         patch = scene.read(whole(scene.shape), n_threads)
         terms, own = self._terms(patch), self._parameters
@@ -125,6 +132,11 @@ class Job:
     def _context(self) -> list[int]:
         if self._margins is not None:
             return self._margins
+        if stencil := self._parameters.stencil:
+            axes = stencil.per_axis(len(self._scene.shape))
+            return [
+                int(_MARGIN * (radius * dilation + 1) * pool) for radius, pool, dilation in axes
+            ]
         terms = self._settled()[1].weights_and_reaches()
         reach = max((reach for weight, reach in terms if weight), default=0)
         return [math.ceil(min(_MARGIN * reach / step, 2**31)) for step in self._scene.spacing]
@@ -152,7 +164,9 @@ class Job:
             unary = self._parameters.unary(patch, scene.is_log, self._n_threads)
             terms, valid = self._terms(patch), patch.valid
             del patch
-            result = solve(unary, valid, terms, self._schedule, budget)
+            result = solve(
+                unary, valid, terms, replace(self._schedule, origin=corner(window)), budget
+            )
         except TooLargeError:
             if scene.positions is not None or n_points <= _FEWEST_POINTS:
                 raise
@@ -178,7 +192,9 @@ class Job:
         scene, budget = self._scene, Budget(None)
         sides = tiles.within(scene.shape, [0] * len(scene.shape), _PROBE_POINTS).steps
         patch = scene.read(middle(scene.shape, sides), self._n_threads)
-        Pairwise(self._terms(patch), patch.valid, scene.n_classes, True, self._n_threads, budget)
+        stencil, n_threads = self._parameters.stencil, self._n_threads
+        cells = Cells(patch.valid, stencil, (), n_threads) if stencil else None
+        Pairwise(self._terms(patch), patch.valid, scene.n_classes, True, n_threads, budget, cells)
         per_point = (
             1.1 * budget.taken / patch.valid.size + scene.bytes_per_point + 8 * scene.n_classes + 8
         )

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from crfkit.dense import checks, intensity, kernels, unaries
+from crfkit.dense.cells import Stencil
 from crfkit.dense.inference import MAX_ITERATIONS
 from crfkit.dense.intensity import Intensity
 from crfkit.dense.kernels import Kernel
@@ -21,7 +22,7 @@ REACHES = ("sigma_alpha", "sigma_gamma", "sigma_delta")
 """Each kernel's bandwidth in position."""
 ARRAYS = ("bias", "compatibility")
 TEMPERATURES, MAX_BIAS = (1e-3, 1e3), 50
-_CHOSEN = ("w1", "w2", "w3", "sigma_alpha", "sigma_gamma")  # None follows the input.
+_CHOSEN = ("w1", "w2", "w3", "sigma_alpha", "sigma_beta", "sigma_gamma")  # None follows the input.
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +32,7 @@ class Parameters:
     w1: float | None = None
     w2: float | None = None
     sigma_alpha: float | None = None
-    sigma_beta: Any = 3.0
+    sigma_beta: Any = None
     sigma_gamma: float | None = None
     w3: float | None = None
     sigma_delta: float = 80.0
@@ -43,6 +44,9 @@ class Parameters:
     tolerance: float = 0.0
     floor: float = unaries.FLOOR
     value_range: Any = None
+    window: Any = None
+    pool: Any = 1
+    dilation: Any = 1
 
     def __post_init__(self) -> None:
         """Check each, and keep it in the plain form that a model file gives back."""
@@ -55,14 +59,17 @@ class Parameters:
                 plain[name] = checks.number(name, value, -checks.MAX_WEIGHT, checks.MAX_WEIGHT)
             else:
                 (plain[name],) = checks.lengths(name, value, 1)
-        per_band = checks.numbers("sigma_beta", self.sigma_beta)
-        sigmas = checks.lengths("sigma_beta", self.sigma_beta, max(1, per_band.size))
-        plain["sigma_beta"] = sigmas if per_band.ndim else sigmas[0]
+        if self.sigma_beta is not None:
+            per_band = checks.numbers("sigma_beta", self.sigma_beta)
+            sigmas = checks.lengths("sigma_beta", self.sigma_beta, max(1, per_band.size))
+            plain["sigma_beta"] = sigmas if per_band.ndim else sigmas[0]
         plain["temperature"] = checks.number("temperature", self.temperature, *TEMPERATURES)
         plain["iterations"] = checks.whole_number("iterations", self.iterations, 0, MAX_ITERATIONS)
         plain["tolerance"] = checks.number("tolerance", self.tolerance, 0, 1)
         plain["floor"] = checks.number("floor", self.floor, unaries.LOWEST_FLOOR, 1)
         is_normalised(self.normalization)
+        stencil = Stencil.checked(self.window, self.pool, self.dilation)
+        plain |= stencil._asdict() if stencil else {"pool": 1, "dilation": 1}
         if self.value_range is not None:
             plain["value_range"] = intensity.checked_range(self.value_range).tolist()
         if self.bias is not None:
@@ -79,6 +86,10 @@ class Parameters:
             kernels.penalties(mu, len(mu))
             plain["compatibility"] = mu.astype(np.float32)
         self.__dict__.update(plain)
+
+    @property
+    def stencil(self) -> Stencil | None:
+        return None if self.window is None else Stencil(self.window, self.pool, self.dilation)
 
     def as_dict(self) -> dict[str, Any]:
         return dict(self.__dict__)
@@ -102,13 +113,15 @@ class Parameters:
 
     def settled(self, scale: Intensity, has_scores: bool) -> Self:
         """With a value for each parameter that was left to the input."""
-        is_spectral = scale.projection is not None
+        is_spectral, is_global = scale.projection is not None, self.window is None
         # The context kernel offsets the default w1, so published parameters come without it. It
         # also needs evidence at every pixel, and would undo the smoothing of spectra.
         suits_context = has_scores and not is_spectral and is_normalised(self.normalization)
         chosen = {
-            "w1": 6.0,
-            "w3": -2.0 if self.w1 is None and suits_context else 0.0,
+            # Within a window, fewer pixels of one colour agree, and cells blend colours.
+            "w1": 6.0 if is_global else 12.0,
+            "sigma_beta": 3.0 if is_global else 7.0,
+            "w3": (-2.0 if is_global else -6.0) if self.w1 is None and suits_context else 0.0,
             # Far-off pixels of one colour are mostly one thing. Those of one grey level are not.
             "sigma_alpha": 67.0 if scale.is_colour and not is_spectral else 30.0,
             # Spectra are mostly classified pixel by pixel, which leaves speckle.

@@ -27,7 +27,8 @@ class Refiner:
     def from_file(
         cls, header: dict[str, Any], arrays: dict[str, Array], n_jobs: int | None
     ) -> "Refiner":
-        stored = {name: header["parameters"][name] for name in NAMES if name not in ARRAYS}
+        given = {"window": None, "pool": 1, "dilation": 1} | header["parameters"]  # Optional keys.
+        stored = {name: given[name] for name in NAMES if name not in ARRAYS}
         stored.update({name: arrays.get(name) for name in ARRAYS})
         return cls(Parameters(**stored), n_jobs)
 

@@ -1,7 +1,7 @@
 """Learning a dense CRF's parameters by stochastic gradient ascent on a soft mean IoU.
 
-Each step backpropagates through mean field on two small samples. A bandwidth's slope is a finite
-difference against a second lattice. The class compatibility is left as given.
+Each step backpropagates through mean field on two small samples. The class compatibility is left as
+given.
 """
 
 import dataclasses
@@ -13,16 +13,14 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
 from crfkit._native.jit import Array
 from crfkit._native.threads import map_items
-from crfkit.dense import checks, kernels, unaries
+from crfkit.dense import checks
 from crfkit.dense.intensity import Intensity
-from crfkit.dense.kernels import Kernel
-from crfkit.dense.memory import Budget
-from crfkit.dense.pairwise import Pairwise
-from crfkit.dense.unrolled import Unrolled
 from crfkit.errors import InputError
+from crfkit.models.dense.backpropagation import Refinement
 from crfkit.models.dense.examples import Example, Sample, mean_iou
 from crfkit.models.dense.parameters import MAX_BIAS, REACHES, TEMPERATURES, WEIGHTS, Parameters
 
@@ -32,8 +30,7 @@ _BATCH = 2
 _FEWEST_IMAGES = 10  # What fewer teach may not hold for others.
 _TRUSTS = (0.2, 0.5, 1.0)
 _DEEPEST = 5  # Backpropagating through more iterations costs time and gains nothing.
-_NUDGE = 0.25  # The change in a log bandwidth that measures its slope.
-_BANDWIDTHS = {**{name: index for index, name in enumerate(REACHES)}, "sigma_beta": 0}
+_BANDWIDTHS = (*REACHES, "sigma_beta")
 # The vector of variables: the weights, the log bandwidths, the log temperature, the biases.
 _WEIGHTS, _WIDTHS, _TEMPERATURE, _BIASES = slice(0, 3), slice(3, 7), 7, slice(8, None)
 _RATES = [0.1] * 3 + [0.02] * 4 + [0.015]
@@ -69,11 +66,6 @@ def _moved(start: Parameters, x: Array) -> Parameters:
     return Parameters(**values)
 
 
-def _filter(kernel: Kernel, valid: Array, n_classes: int) -> Pairwise:
-    terms = kernels.terms(dataclasses.replace(kernel, weight=1.0), valid, n_classes)
-    return Pairwise(terms, valid, n_classes, True, 1, Budget(None))
-
-
 class Task(NamedTuple):
     sample: Sample
     is_log: bool
@@ -82,44 +74,28 @@ class Task(NamedTuple):
     """The soft intersection and union of each class in all the other data."""
     share: float
     """How many points each of the sample's stands for."""
-    nudges: Array
 
 
 def gradient(parameters: Parameters, task: Task) -> tuple[Array, Array]:
     """The slope of the summed soft IoU in each variable, and the sample's part in `overlaps`."""
     (patch, truth, spacing, _), n_classes = task.sample, len(task.sample.patch.values)
-    plain = unaries.tempered(patch.values, task.is_log, parameters.floor, 1)
-    floored = np.where(patch.valid.ravel(), plain.values, 1)
-    tempered = np.log(np.maximum(floored / floored.max(axis=0), parameters.floor))
-    tempered /= np.float32(parameters.temperature)
-
-    def kernels_of(some: Parameters) -> list[Kernel]:
-        return some.kernels(patch, task.scale, spacing)
-
-    filters = [_filter(kernel, patch.valid, n_classes) for kernel in kernels_of(parameters)]
-    variants = []
-    for (name, index), nudge in zip(_BANDWIDTHS.items(), task.nudges, strict=True):
-        wider = {name: np.multiply(getattr(parameters, name), math.exp(nudge))}
-        kernel = kernels_of(dataclasses.replace(parameters, **wider))[index]
-        variants.append((index, _filter(kernel, patch.valid, n_classes)))
-    unrolled = Unrolled(
-        tempered + parameters.bias[:, None],
-        patch.valid.ravel(),
-        filters,
-        [getattr(parameters, name) for name in WEIGHTS],
-        min(parameters.iterations, _DEEPEST),
-    )
+    if not task.is_log:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            patch = patch._replace(values=np.log(patch.values))
+    shallow = dataclasses.replace(parameters, iterations=min(parameters.iterations, _DEEPEST))
+    refinement = Refinement(shallow, len(WEIGHTS), patch, task.scale, spacing, 1)
+    logits = np.empty((n_classes, len(truth)), np.float32)
+    refinement.forward(logits, remembers=True)
     is_true, labelled = truth == np.arange(n_classes)[:, None], truth >= 0
-    marginals = unrolled.marginals * labelled
+    marginals = softmax(logits, axis=0) * labelled
     both = (marginals * is_true).sum(axis=1, dtype=np.float64)
     either = marginals.sum(axis=1, dtype=np.float64) + is_true.sum(axis=1) - both
     own = task.share * np.stack([both, either])
     intersections, unions = (task.overlaps + own + [[0], [1]])[:, :, None]
     slope = task.share * np.where(is_true, 1 / unions, -intersections / unions**2) * labelled
-    result = unrolled.backward(slope.astype(np.float32), variants)
-    in_temperature = -(result.scores * tempered).sum(dtype=np.float64)
-    in_bias = result.scores.sum(axis=1, dtype=np.float64)
-    return np.hstack([result.weights, result.variants / task.nudges, in_temperature, in_bias]), own
+    found = refinement.backward(marginals * (slope - (slope * marginals).sum(0)), logits)
+    in_widths = np.append(found.reaches, found.sigma_beta.sum())
+    return np.hstack([found.weights, in_widths, found.temperature, found.bias]), own
 
 
 class _Adam:
@@ -201,7 +177,8 @@ class Trainer:
 
     def _ascend(self, examples: Sequence[Example]) -> Array:
         start, rng = self._settled, np.random.default_rng(self.seed)
-        finest = min(reach for _, reach in start.weights_and_reaches())
+        # A window counts points, so its samples cannot be thinned.
+        finest = 0 if start.stencil else min(reach for _, reach in start.weights_and_reaches())
         counts = np.array([example.counts for example in examples])
         overlaps = counts[:, None] * np.array([[0.85], [1.15]])  # Until each is sampled.
         adam, rounds = (
@@ -214,14 +191,12 @@ class Trainer:
             sample = examples[i].sample(finest, rng)
             overlaps[i] *= 1 - sample.cover  # The sample's own figures take the place of these.
             share = sample.cover * counts[i].sum() / max(1, np.count_nonzero(sample.truth >= 0))
-            nudges = rng.choice([-_NUDGE, _NUDGE], len(_BANDWIDTHS))
             return Task(
                 sample,
                 examples[i].scene.is_log,
                 self._scales[examples[i]],
                 overlaps.sum(0),
                 share,
-                nudges,
             )
 
         for batch in order[: self.steps * _BATCH].reshape(-1, _BATCH):

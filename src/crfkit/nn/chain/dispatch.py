@@ -14,7 +14,7 @@ from torch import Tensor
 from crfkit.errors import InputError
 from crfkit.nn.chain import cpu, plain
 from crfkit.nn.chain.inputs import REDUCTIONS, Chains
-from crfkit.nn.chain.scan import is_exporting, is_forward_mode
+from crfkit.nn.tracing import OPERATOR_TAGS, is_exporting, is_traced
 
 BACKENDS = ("auto", "torch")
 
@@ -23,13 +23,7 @@ _CHAINS = (
     "Tensor emissions, Tensor transitions, Tensor start, Tensor end, "
     "Tensor? penalties, Tensor? mask, Tensor? labels"
 )
-_TAGS = (torch.Tag.cudagraph_unsafe,)  # Checking values waits for the device.
 _MISLEADING = "a score is too far below 0 to tell from -inf"
-
-
-def _is_traced() -> bool:
-    """Whether tensors may have no values to hand to a kernel, or to check."""
-    return is_exporting() or is_forward_mode() or torch._C._are_functorch_transforms_active()
 
 
 def _uses_kernels(backend: str, chains: Chains) -> bool:
@@ -86,7 +80,7 @@ class _Kernels(torch.autograd.Function):
 @torch.library.custom_op(
     "crfkit::chain_answer",
     mutates_args=(),
-    tags=_TAGS,
+    tags=OPERATOR_TAGS,
     schema=f"(str question, str backend, str names, bool with_gradients, {_CHAINS}) -> Tensor[]",
 )
 def _answer_operator(
@@ -115,7 +109,7 @@ def _answer_shapes(
 @torch.library.custom_op(
     "crfkit::chain_gradients",
     mutates_args=(),
-    tags=_TAGS,
+    tags=OPERATOR_TAGS,
     schema=f"(str question, str backend, Tensor upstream, Tensor[] of_sum, {_CHAINS}) -> Tensor[]",
 )
 def _gradient_operator(
@@ -152,7 +146,7 @@ _answer_operator.register_autograd(_operator_backward, setup_context=_save_opera
 @torch.library.custom_op(
     "crfkit::chain_paths",
     mutates_args=(),
-    tags=_TAGS,
+    tags=OPERATOR_TAGS,
     schema=f"(str backend, SymInt? n, Tensor? uniforms, {_CHAINS}) -> Tensor",
 )
 def _paths_operator(
@@ -170,7 +164,7 @@ def _paths_shape(backend: str, n: int | None, uniforms: Any, emissions: Tensor, 
 
 def answer(question: str, chains: Chains, backend: str, names: Sequence[str]) -> Tensor:
     """A differentiable answer. log Z has the widest type of float, and the rest the scores'."""
-    if _is_traced():
+    if is_traced():
         return plain.answer(question, chains)[0]
     needs_gradients = torch.is_grad_enabled() and any(x.requires_grad for x in chains.scores)
     if torch.compiler.is_compiling():
@@ -189,7 +183,7 @@ def paths(
     chains: Chains, backend: str, n: int | None = None, uniforms: Tensor | None = None
 ) -> Tensor:
     """As `cpu.paths`. Only the best labelling has a plain path."""
-    if n is None and _is_traced():
+    if n is None and is_traced():
         return plain.viterbi(chains)[0]
     if is_exporting() or torch._C._are_functorch_transforms_active():
         raise InputError("n-best lists and samples cannot be exported, nor made under torch.func")

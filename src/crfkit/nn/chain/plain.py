@@ -12,7 +12,8 @@ from torch import Tensor
 
 from crfkit.chain.packing import SKIP
 from crfkit.nn.chain.inputs import Chains
-from crfkit.nn.chain.scan import Step, check_example, is_exporting, scan
+from crfkit.nn.chain.scan import Step, check_example, scan
+from crfkit.nn.tracing import is_exporting
 
 # The floor, and the score below which a path must have touched it.
 _FLOORS = {torch.float64: (-1e120, -1e110), torch.float32: (-1e30, -1e25)}

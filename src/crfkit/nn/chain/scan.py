@@ -8,14 +8,11 @@ import torch
 from torch import Tensor
 
 from crfkit.errors import InputError
+from crfkit.nn.tracing import is_exporting, is_forward_mode
 
 Step: TypeAlias = Callable[[Tensor, Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
 
 _KEPT_VALUES = 1 << 22  # Of the steps' (B, K, K) terms, the most that autograd may hold at once.
-
-
-def is_exporting() -> bool:
-    return bool(torch.compiler.is_exporting() or torch.jit.is_tracing())
 
 
 def check_example(emissions: Tensor) -> None:
@@ -25,10 +22,6 @@ def check_example(emissions: Tensor) -> None:
         raise InputError(
             "to export a dynamic axis, give an example of 2 or more rows and positions"
         )
-
-
-def is_forward_mode() -> bool:
-    return bool(torch.autograd.forward_ad._current_level >= 0)
 
 
 def scan(step: Step, carry: Tensor, matrices: Tensor, rows: Tensor, flags: Tensor) -> Tensor:

@@ -1,0 +1,221 @@
+"""The jobs for `crfkit.nn.DenseCRF` and `ConvCRF`. As a script, one side's peak memory."""
+
+import functools
+import resource
+import statistics
+import sys
+import tempfile
+
+import dense_peer
+import image_data
+import numpy as np
+import torch
+from measure import process, row, timed
+from torch.nn import functional
+
+import crfkit
+import crfkit.nn
+
+_FIRST_STEP = """
+import time, torch
+started = time.perf_counter()
+import crfkit.nn
+logits, image = torch.randn(1, 21, 64, 64), torch.rand(1, 3, 64, 64)
+crfkit.nn.{kind}(21)(logits, image).sum().backward()
+print(time.perf_counter() - started)
+"""
+
+
+def unfolded(layer, logits, image):
+    """A `ConvCRF`'s model as its authors compute it: all kernels in one table, and then in each
+    iteration pooling, an unfolded copy of the marginals, a product, a sum and an enlargement."""
+    side, pool, (height, width) = layer.window, layer.pool, logits.shape[2:]
+
+    def pooled(values):
+        return functional.avg_pool2d(values, pool, ceil_mode=True)
+
+    def neighbours(values):
+        columns = functional.unfold(values, side, padding=side // 2)
+        return columns.view(*values.shape[:2], side**2, *values.shape[2:])
+
+    colours = pooled(image.float()) / layer.log_sigma_beta.exp()
+    steps = pool * (torch.arange(side) - side // 2)
+    squares = (steps[:, None] ** 2 + steps**2).view(-1, 1, 1)
+    gaps = (neighbours(colours) - colours[:, :, None]).square().sum(1, keepdim=True)
+    inside, table = neighbours(torch.ones_like(colours[:, :1])), 0
+    for weight, reach, distances in (
+        (layer.w1, layer.log_sigma_alpha, gaps),
+        (layer.w2, layer.log_sigma_gamma, 0),
+        (layer.w3, layer.log_sigma_delta, 0),
+    ):
+        kernel = inside * torch.exp(-0.5 * (squares / (2 * reach).exp() + distances))
+        norms = kernel.sum(2).rsqrt()
+        table = table + weight * norms[:, :, None] * kernel * neighbours(norms)
+    scores = unary = logits.log_softmax(1) / layer.log_temperature.exp() + layer.bias[:, None, None]
+    for _ in range(layer.iterations):
+        heard = (table * neighbours(pooled(scores.softmax(1)))).sum(2)
+        heard = functional.conv2d(heard, (1 - layer.compatibility)[..., None, None])
+        enlarged = functional.interpolate(heard, scale_factor=pool, mode="bilinear")
+        scores = unary + enlarged[..., :height, :width]
+    return scores
+
+
+def _tensors(image, probabilities):
+    logits = torch.from_numpy(probabilities).log()[None]
+    return logits, torch.from_numpy(image).permute(2, 0, 1)[None].contiguous()
+
+
+def _photographs(data):
+    images, probabilities, _ = image_data.labelled(data, "voc7")
+    return [
+        pair for pair in zip(images, probabilities, strict=True) if pair[0].shape[:2] == (375, 500)
+    ][:2]
+
+
+def _passes(model, logits, image):
+    """A forward pass without gradients, and one with its backward pass."""
+    upstream = 1e-5 * torch.randn(logits.shape)
+
+    def both():
+        model(logits.detach().requires_grad_(), image).backward(upstream)
+
+    return torch.no_grad()(lambda: model(logits, image)), both
+
+
+def _in_turns(*calls):
+    """Each call's median milliseconds, after one call that is not timed."""
+    rounds = [[timed(call)[0] for call in calls] for _ in range(8)]
+    return [1e3 * statistics.median(times[1:]) for times in zip(*rounds, strict=True)]
+
+
+def conv_speed(data):
+    inputs, layer = _tensors(*_photographs(data)[0]), crfkit.nn.ConvCRF(21)
+    sides = [lambda *tensors: unfolded(layer, *tensors), layer]
+    with torch.no_grad():
+        assert torch.allclose(*(side(*inputs).softmax(1) for side in sides), atol=1e-3)
+    crops = [
+        torch.cat([x[..., i : i + 128, i : i + 128] for i in range(0, 240, 30)]) for x in inputs
+    ]
+    for work, tensors, n_threads in (
+        ("500 x 375", inputs, 1),
+        ("500 x 375", inputs, 2),
+        ("8 of 128 x 128", crops, 2),
+    ):
+        torch.set_num_threads(n_threads)
+        calls = zip(*(_passes(side, *tensors) for side in sides), strict=True)
+        for name, pair in zip(("forward", "with backward"), calls, strict=True):
+            peer, own = _in_turns(*pair)
+            row(
+                f"{work}, threads: {n_threads}, {name}",
+                f"{peer:,.0f} ms",
+                f"{own:.1f} ms",
+                f"{peer / own:.1f}x",
+            )
+    torch.save(inputs, "inputs.pt")
+    runs = [process("python", __file__, side) for side in ("peer", "own")]
+    for work, (peer, own) in {
+        "a process's peak memory": [run.megabytes for run in runs],
+        "what the pass adds to it": [run.megabytes - float(run.output) for run in runs],
+    }.items():
+        row(work, f"{peer:,.0f} MiB", f"{own:,.0f} MiB", f"{own / peer:.2f}")
+
+
+def dense_layer_speed(data):
+    settings = {**dense_peer.SETTINGS, "defaults": {}}
+    for index, (image, probabilities) in enumerate(_photographs(data), 1):
+        unary, (logits, guide) = dense_peer.energies(probabilities), _tensors(image, probabilities)
+        for name, options in settings.items():
+            layer = crfkit.nn.DenseCRF(21, **options)
+            stated = options or {key: layer.current()[key] for key in dense_peer.COPIED}
+            times = _in_turns(
+                functools.partial(dense_peer.infer, image, unary, **stated, iterations=5),
+                *_passes(layer, logits, guide),
+                _passes(layer, logits, guide.float().requires_grad_())[1],
+            )
+            row(f"image {index}, {name}", *(f"{time:,.0f} ms" for time in times))
+    for kind in ("DenseCRF", "ConvCRF"):
+        with tempfile.TemporaryDirectory() as cache:
+            script = _FIRST_STEP.format(kind=kind)
+            runs = [process("python", "-c", script, NUMBA_CACHE_DIR=cache) for _ in range(2)]
+        row(
+            f"{kind}: first step, first and later runs", *(f"{float(r.output):.2f} s" for r in runs)
+        )
+
+
+def _loss(layer, logits, image, truth):
+    return functional.cross_entropy(layer(logits, image), truth, ignore_index=255)
+
+
+def _examples(scenes):
+    return [
+        (*_tensors(image, p), torch.from_numpy(mask).long()[None])
+        for image, p, mask in zip(*scenes, strict=True)
+    ]
+
+
+def _train(layer, examples, epochs=4):
+    optimiser = torch.optim.Adam(layer.parameters(), 0.01)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, epochs * len(examples))
+    torch.manual_seed(0)
+    for index in torch.cat([torch.randperm(len(examples)) for _ in range(epochs)]):
+        optimiser.zero_grad()
+        _loss(layer, *examples[index]).backward()
+        optimiser.step()
+        schedule.step()
+
+
+def layer_quality(data):
+    """Scored as deployed, by `crfkit.DenseCRF`."""
+    train, test, voc = (
+        image_data.labelled(data, name) for name in ("msrc21/train", "msrc21/test", "voc7")
+    )
+    for kind in (crfkit.nn.DenseCRF, crfkit.nn.ConvCRF):
+        layer = kind(21)
+        before = [layer.to_estimator().score(*scenes) for scenes in (voc, test)]
+        seconds, _ = timed(functools.partial(_train, layer, _examples(train)))
+        after = layer.to_estimator().score(*test)
+        with torch.no_grad():
+            own = [layer(*inputs)[0].softmax(0).numpy() for *inputs, _ in _examples(test)]
+        in_pytorch = crfkit.DenseCRF(iterations=0).score(test[0], own, test[2])
+        row(kind.__name__, *(f"{x:.2%}" for x in (*before, in_pytorch, after)), f"{seconds:.0f} s")
+
+
+def lattice_gradients(data):
+    """Against the exact filter, which is a window that covers the whole of a thinned image."""
+    examples = _examples(image_data.labelled(data, "msrc21/train"))[::2]
+    names = ["w1", "log_sigma_alpha", "log_sigma_beta", "log_sigma_gamma", "log_sigma_delta"]
+    for sigma_beta in (3, 13):
+        options = {"sigma_alpha": 17, "sigma_beta": sigma_beta, "sigma_gamma": 1, "sigma_delta": 20}
+        options |= {"w1": 6, "w3": -2}
+        sides = [], []
+        for example in examples:
+            logits, image, truth = (x[..., ::4, ::4] for x in example)
+            inputs = logits.clone().requires_grad_(), image.float().requires_grad_()
+            window = [2 * size - 1 for size in truth.shape[1:]]
+            layers = (
+                crfkit.nn.DenseCRF(21, **options),
+                crfkit.nn.ConvCRF(21, window=window, pool=1, **options),
+            )
+            for side, layer in zip(sides, layers, strict=True):
+                leaves = [*map(layer.get_parameter, names), *inputs]
+                side.append(torch.autograd.grad(_loss(layer, *inputs, truth), leaves))
+        for index, name in enumerate([*names, "logits", "image"]):
+            own, exact = (np.hstack([found[index].ravel() for found in side]) for side in sides)
+            sizes = np.linalg.norm(own), np.linalg.norm(exact)
+            cosine = own @ exact / np.prod(sizes)
+            row(
+                f"sigma_beta {sigma_beta}: {name}",
+                f"cosine {cosine:.2f}",
+                f"length {sizes[0] / sizes[1]:.2f}",
+            )
+
+
+JOBS = [conv_speed, dense_layer_speed, layer_quality, lattice_gradients]
+
+if __name__ == "__main__":
+    module, tensors = crfkit.nn.ConvCRF(21), torch.load("inputs.pt", weights_only=True)
+    side = module if sys.argv[1] == "own" else functools.partial(unfolded, module)
+    _passes(side, *(x[..., :64, :64] for x in tensors))[1]()
+    measured = _passes(side, *tensors)[1]
+    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+    measured()

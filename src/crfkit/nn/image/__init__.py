@@ -1,0 +1,1 @@
+"""Dense and convolutional CRFs as PyTorch modules."""

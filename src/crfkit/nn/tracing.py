@@ -1,0 +1,18 @@
+"""Whether PyTorch is running code in a way that compiled kernels cannot take part in."""
+
+import torch
+
+OPERATOR_TAGS = (torch.Tag.cudagraph_unsafe,)  # Reading values waits for the device.
+
+
+def is_exporting() -> bool:
+    return bool(torch.compiler.is_exporting() or torch.jit.is_tracing())
+
+
+def is_forward_mode() -> bool:
+    return bool(torch.autograd.forward_ad._current_level >= 0)
+
+
+def is_traced() -> bool:
+    """Whether tensors may have no values to hand to a kernel, or to check."""
+    return is_exporting() or is_forward_mode() or torch._C._are_functorch_transforms_active()
