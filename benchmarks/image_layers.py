@@ -1,11 +1,10 @@
-"""The jobs for `crfkit.nn.DenseCRF` and `ConvCRF`. As a script, one side's peak memory."""
+"""The jobs for `crfkit.nn.DenseCRF` and `ConvCRF`."""
 
 import functools
-import resource
 import statistics
-import sys
 import tempfile
 
+import conv_peer
 import dense_peer
 import image_data
 import numpy as np
@@ -26,40 +25,6 @@ print(time.perf_counter() - started)
 """
 
 
-def unfolded(layer, logits, image):
-    """A `ConvCRF`'s model as its authors compute it: all kernels in one table, and then in each
-    iteration pooling, an unfolded copy of the marginals, a product, a sum and an enlargement."""
-    side, pool, (height, width) = layer.window, layer.pool, logits.shape[2:]
-
-    def pooled(values):
-        return functional.avg_pool2d(values, pool, ceil_mode=True)
-
-    def neighbours(values):
-        columns = functional.unfold(values, side, padding=side // 2)
-        return columns.view(*values.shape[:2], side**2, *values.shape[2:])
-
-    colours = pooled(image.float()) / layer.log_sigma_beta.exp()
-    steps = pool * (torch.arange(side) - side // 2)
-    squares = (steps[:, None] ** 2 + steps**2).view(-1, 1, 1)
-    gaps = (neighbours(colours) - colours[:, :, None]).square().sum(1, keepdim=True)
-    inside, table = neighbours(torch.ones_like(colours[:, :1])), 0
-    for weight, reach, distances in (
-        (layer.w1, layer.log_sigma_alpha, gaps),
-        (layer.w2, layer.log_sigma_gamma, 0),
-        (layer.w3, layer.log_sigma_delta, 0),
-    ):
-        kernel = inside * torch.exp(-0.5 * (squares / (2 * reach).exp() + distances))
-        norms = kernel.sum(2).rsqrt()
-        table = table + weight * norms[:, :, None] * kernel * neighbours(norms)
-    scores = unary = logits.log_softmax(1) / layer.log_temperature.exp() + layer.bias[:, None, None]
-    for _ in range(layer.iterations):
-        heard = (table * neighbours(pooled(scores.softmax(1)))).sum(2)
-        heard = functional.conv2d(heard, (1 - layer.compatibility)[..., None, None])
-        enlarged = functional.interpolate(heard, scale_factor=pool, mode="bilinear")
-        scores = unary + enlarged[..., :height, :width]
-    return scores
-
-
 def _tensors(image, probabilities):
     logits = torch.from_numpy(probabilities).log()[None]
     return logits, torch.from_numpy(image).permute(2, 0, 1)[None].contiguous()
@@ -72,16 +37,6 @@ def _photographs(data):
     ][:2]
 
 
-def _passes(model, logits, image):
-    """A forward pass without gradients, and one with its backward pass."""
-    upstream = 1e-5 * torch.randn(logits.shape)
-
-    def both():
-        model(logits.detach().requires_grad_(), image).backward(upstream)
-
-    return torch.no_grad()(lambda: model(logits, image)), both
-
-
 def _in_turns(*calls):
     """Each call's median milliseconds, after one call that is not timed."""
     rounds = [[timed(call)[0] for call in calls] for _ in range(8)]
@@ -90,7 +45,7 @@ def _in_turns(*calls):
 
 def conv_speed(data):
     inputs, layer = _tensors(*_photographs(data)[0]), crfkit.nn.ConvCRF(21)
-    sides = [lambda *tensors: unfolded(layer, *tensors), layer]
+    sides = [lambda *tensors: conv_peer.unfolded(layer, *tensors), layer]
     with torch.no_grad():
         assert torch.allclose(*(side(*inputs).softmax(1) for side in sides), atol=1e-3)
     crops = [
@@ -102,7 +57,7 @@ def conv_speed(data):
         ("8 of 128 x 128", crops, 2),
     ):
         torch.set_num_threads(n_threads)
-        calls = zip(*(_passes(side, *tensors) for side in sides), strict=True)
+        calls = zip(*(conv_peer.passes(side, *tensors) for side in sides), strict=True)
         for name, pair in zip(("forward", "with backward"), calls, strict=True):
             peer, own = _in_turns(*pair)
             row(
@@ -112,7 +67,7 @@ def conv_speed(data):
                 f"{peer / own:.1f}x",
             )
     torch.save(inputs, "inputs.pt")
-    runs = [process("python", __file__, side) for side in ("peer", "own")]
+    runs = [process("python", conv_peer.__file__, side) for side in ("peer", "own")]
     for work, (peer, own) in {
         "a process's peak memory": [run.megabytes for run in runs],
         "what the pass adds to it": [run.megabytes - float(run.output) for run in runs],
@@ -129,8 +84,8 @@ def dense_layer_speed(data):
             stated = options or {key: layer.current()[key] for key in dense_peer.COPIED}
             times = _in_turns(
                 functools.partial(dense_peer.infer, image, unary, **stated, iterations=5),
-                *_passes(layer, logits, guide),
-                _passes(layer, logits, guide.float().requires_grad_())[1],
+                *conv_peer.passes(layer, logits, guide),
+                conv_peer.passes(layer, logits, guide.float().requires_grad_())[1],
             )
             row(f"image {index}, {name}", *(f"{time:,.0f} ms" for time in times))
     for kind in ("DenseCRF", "ConvCRF"):
@@ -211,11 +166,3 @@ def lattice_gradients(data):
 
 
 JOBS = [conv_speed, dense_layer_speed, layer_quality, lattice_gradients]
-
-if __name__ == "__main__":
-    module, tensors = crfkit.nn.ConvCRF(21), torch.load("inputs.pt", weights_only=True)
-    side = module if sys.argv[1] == "own" else functools.partial(unfolded, module)
-    _passes(side, *(x[..., :64, :64] for x in tensors))[1]()
-    measured = _passes(side, *tensors)[1]
-    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
-    measured()
