@@ -359,6 +359,7 @@ def test_bad_tensors_are_explained(make):
     ("kind", "options", "message"),
     [
         (ConvCRF, {"window": 4}, "window must be odd"),
+        (ConvCRF, {"window": True}, "window must be a whole number"),
         (ConvCRF, {"pool": 0}, "pool must be a whole number"),
         (ConvCRF, {"window": [3, 3, 3]}, "window must be one number or 2"),
         (ConvCRF, {"sigma_beta": [1, 2]}, "sigma_beta is for 2 bands"),
@@ -379,3 +380,46 @@ def test_the_example_gains_from_each_crf(tmp_path):
     alone, dense, conv = (float(line.split()[-1].rstrip("%")) for line in lines[:3])
     assert min(dense, conv) > alone + 2
     assert (tmp_path / "joint.png").exists()
+
+
+def test_compiles_with_dynamic_numbers_and_follows_a_change_of_setting(make):
+    layer, (logits, images, _) = make(3, iterations=1, spacing=1.5, value_range=(0, 255)), batch()
+    compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend="eager")
+    for layer.iterations, layer.spacing in ((1, 1.5), (2, [1, 3])):
+        assert_close(compiled(logits, images), layer(logits, images))
+    assert layer.current()["iterations"] == 2
+    with pytest.raises(InputError, match="iterations must be"):
+        layer.iterations = -1
+    torch.compiler.reset()
+
+
+def test_faint_guide_features_are_not_rounded(make):
+    layer = make(3, value_range=(0, 255), sigma_beta=0.01)
+    logits, features, results = torch.randn(1, 3, 16, 16), 0.09 * torch.rand(1, 3, 16, 16), []
+    for features[0, 0, 0, 0] in (1, 1.2):
+        results.append(layer(logits, features))
+    assert_close(*results, rtol=0, atol=0.01)
+
+
+def test_a_dull_picture_keeps_its_scale_in_half_precision():
+    layer, (logits, images, _) = ConvCRF(3, window=5, pool=1), batch()
+    dull = torch.randint(60, 145, images.shape, generator=torch.manual_seed(0)).byte()
+    assert_close(
+        layer(logits, ((dull / 255 - 0.9) / 0.225).half()), layer(logits, dull), rtol=0, atol=1e-3
+    )
+
+
+def test_an_outlier_or_an_offset_in_the_image_does_no_harm(make):
+    layer, (logits, images, truths) = make(3), batch()
+    assert_close(layer(logits, images + 1e6), layer(logits, images + 300.0), rtol=0, atol=1e-3)
+    spoiled = images.float()
+    spoiled[0, :, 0, 0] = -3.4e38
+    assert all(
+        x.isfinite().all() for x in gradients(cross_entropy(layer(logits, spoiled), truths), layer)
+    )
+
+
+def test_starting_values_come_back_exactly_and_shapes_need_no_values(make):
+    assert make(3).current()["sigma_gamma"] == 2
+    logits, images, _ = (x.to("meta") for x in batch())
+    assert make(3).to("meta")(logits, images).shape == logits.shape

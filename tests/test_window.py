@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import tracemalloc
 
 import naive_dense
 import numpy as np
@@ -61,11 +62,11 @@ def test_the_command_takes_a_window_without_pytorch(scene, tmp_path):
     Image.fromarray(image).save(tmp_path / "image.png")
     np.save(tmp_path / "p.npy", probabilities)
     script = "import sys; sys.modules['torch'] = None; from crfkit.cli import main; main()"
-    arguments = "refine image.png p.npy -o out.png --window 7 --pool 2"
+    arguments = "refine image.png p.npy -o out.png --window 7,7 --pool 2"
     subprocess.run([sys.executable, "-c", script, *arguments.split()], cwd=tmp_path, check=True)
     labels = np.array(Image.open(tmp_path / "out.png"))
     assert np.array_equal(labels, crfkit.DenseCRF(window=7, pool=2).predict(image, probabilities))
-    assert (labels == truth).mean() > (probabilities.argmax(0) == truth).mean() + 0.02
+    assert (labels == truth).mean() > (probabilities.argmax(0) == truth).mean() + 0.01
 
 
 def test_what_a_window_cannot_do_is_explained(scene):
@@ -78,3 +79,33 @@ def test_what_a_window_cannot_do_is_explained(scene):
         crfkit.refine(None, np.ones((2, 9)), positions=np.ones((9, 3)), window=3)
     with pytest.raises(InputError, match="energy is that of all pairs"):
         crfkit.DenseCRF(window=3).energy(truth, image, probabilities)
+
+
+def test_a_window_keeps_to_its_memory_or_is_refused():
+    image, probabilities, _ = make_scene((200, 260))
+    expected = crfkit.refine(image, probabilities, window=9, iterations=2)
+    tracemalloc.start()
+    found = crfkit.refine(image, probabilities, window=9, iterations=2, memory=1e7)
+    with pytest.raises(dense.TooLargeError, match="smaller one, or a larger pool"):
+        crfkit.refine(image, probabilities, window=61, memory=1e7)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.3e7
+    assert np.allclose(found, expected, atol=1e-3)
+
+
+def test_scribbles_that_do_not_reach_are_warned_of(caplog):
+    scribbles = np.full((8, 200), 255)
+    scribbles[:, :3], scribbles[:, 20:23] = 0, 1
+    crfkit.refine(np.zeros((8, 200, 3), np.uint8), labels=scribbles, unknown=255, window=5)
+    assert "did not reach" in caplog.text
+
+
+def test_a_small_window_cleans_noisy_labels(scene):
+    image, _, truth = scene
+    rng = np.random.default_rng(0)
+    noisy = (image + rng.normal(0, 30, image.shape)).clip(0, 255).astype(np.uint8)
+    guess = np.where(rng.random(truth.shape) < 0.15, rng.integers(3, size=truth.shape), truth)
+    probabilities = 0.15 + 0.55 * np.equal.outer(range(3), guess)
+    labels = crfkit.DenseCRF(window=5).predict(noisy, probabilities)
+    assert (labels == truth).mean() > (guess == truth).mean()

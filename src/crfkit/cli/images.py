@@ -28,7 +28,8 @@ Spacing = Annotated[
     str | None, Option(help="A voxel's size on each axis, such as 3,1,1. [default: NIfTI's, or 1]")
 ]
 W1 = Annotated[
-    float | None, Option(help="The appearance kernel's weight. [default: 6, or 12 with --window]")
+    float | None,
+    Option(help="The appearance kernel's weight. [default: 6, or 12 with a wide window]"),
 ]
 W2 = Annotated[
     float | None, Option(help="The smoothness kernel's weight. [default: 3, or 10 for 5+ bands]")
@@ -44,7 +45,7 @@ Gamma = Annotated[
 ]
 W3 = Annotated[
     float | None,
-    Option(help="The context kernel's weight. [default: -2; -6 with --window, 0 with --w1]"),
+    Option(help="The context kernel's weight. [default: -2; -6 or 0 with --window; 0 with --w1]"),
 ]
 Delta = Annotated[float | None, Option(help="The context kernel's reach. [default: 80]")]
 Iterations = Annotated[int | None, Option(help="Mean-field updates. [default: 10]")]
@@ -52,10 +53,11 @@ ValueRange = Annotated[
     str | None, Option(help="The values that stand for black and white, such as 0,4095.")
 ]
 Window = Annotated[
-    int | None, Option(help="A convolutional CRF's window in cells, such as 11. [default: none]")
+    str | None,
+    Option(help="A convolutional CRF's window in cells, such as 11 or 3,11,11. [default: none]"),
 ]
-Pool = Annotated[int | None, Option(help="With --window, a cell's side in pixels. [default: 1]")]
-Dilation = Annotated[int | None, Option(help="With --window, the step between cells. [default: 1]")]
+Pool = Annotated[str | None, Option(help="With a window, a cell's side, such as 4. [default: 1]")]
+Dilation = Annotated[str | None, Option(help="With a window, the step between cells. [default: 1]")]
 Memory = Annotated[float, Option(min=0.01, help="Use tiles to work in so many GB.")]
 
 _MEMORY = 1.2

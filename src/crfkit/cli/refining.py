@@ -11,6 +11,7 @@ from typing import Any
 
 from crfkit._native.threads import thread_count
 from crfkit.cli.common import check_output
+from crfkit.dense.cells import Stencil
 from crfkit.dense.layers import extent
 from crfkit.errors import InputError, plural
 from crfkit.formats import rasters
@@ -49,6 +50,9 @@ def _parameters(options: Options) -> Parameters:
         load_for(REFINING, options["model"], None).parameters if options["model"] else Parameters()
     )
     stated = options | {"value_range": _listed(options, "value_range", float)}
+    for name in Stencil._fields:
+        sizes = _listed(options, name, int)
+        stated[name] = sizes[0] if sizes and len(sizes) == 1 else sizes
     return dataclasses.replace(start, **{n: stated[n] for n in NAMES if stated.get(n) is not None})
 
 

@@ -10,11 +10,12 @@ import numpy as np
 from crfkit._native.jit import Array
 from crfkit.dense import checks
 from crfkit.dense.embedding import BLOCK
-from crfkit.dense.memory import Budget
+from crfkit.dense.memory import Budget, TooLargeError
 from crfkit.dense.resize import interpolate, spread
 from crfkit.errors import InputError
 
 MAX_SIDE = 255
+TOO_WIDE = "this window needs more memory than there is: use a smaller one, or a larger pool"
 
 
 class Stencil(NamedTuple):
@@ -32,7 +33,9 @@ class Stencil(NamedTuple):
             cls._fields, (1 if window is None else window, pool, dilation), strict=True
         ):
             given = checks.numbers(name, value)
-            listed = given.tolist() if given.ndim and given.size else [value]
+            listed = given.tolist() if given.ndim and given.size else [given.tolist()]
+            if given.dtype == bool:
+                raise InputError(f"{name} must be a whole number, not {value!r:.40}")
             sizes = [checks.whole_number(name, size, 1, MAX_SIDE) for size in listed]
             plain.append(sizes if given.ndim else sizes[0])
         if not np.all(np.remainder(plain[0], 2)):
@@ -57,9 +60,18 @@ class Cells:
     """
 
     def __init__(
-        self, valid: Array, stencil: Stencil, origin: Sequence[int], n_threads: int
+        self,
+        valid: Array,
+        stencil: Stencil,
+        origin: Sequence[int],
+        n_threads: int,
+        budget: Budget,
+        n_tables: int,
     ) -> None:
-        """Cells count from the grid that has this one at `origin`, so that tiles share them."""
+        """Cells count from the grid that has this one at `origin`, so that tiles share them.
+
+        The memory for so many tables of weights is taken from the budget.
+        """
         self._grid, self._n_threads = valid.shape, n_threads
         self._shape, self._padded, self._owners, self._centres, ranges = [], [], {}, {}, []
         axes = stencil.per_axis(valid.ndim)
@@ -75,7 +87,10 @@ class Cells:
                 self._centres[axis] = ((places + 0.5) / pool - 0.5).clip(0, size - 1)
         self.n_offsets = math.prod(map(len, ranges))
         self.n_blocks = -(-math.prod(self._padded) // BLOCK)
-        Budget(None).take(4 * self.n_offsets * self.n_blocks * BLOCK)
+        try:
+            budget.take(4 * n_tables * self.n_offsets * self.n_blocks * BLOCK)
+        except TooLargeError:
+            raise TooLargeError(TOO_WIDE) from None
         offsets = np.array(list(itertools.product(*ranges)))
         self.distances = offsets * [pool for _, pool, _ in axes]
         """(offsets, axes), in points. The middle one is 0."""

@@ -121,7 +121,9 @@ def _iterate(
 ) -> tuple[State, Convergence]:
     n_classes, n_points = unary.values.shape
     stencil, n_threads = schedule.stencil, schedule.n_threads
-    cells = Cells(valid, stencil, schedule.origin, n_threads) if stencil else None
+    n_matrices = sum(isinstance(term.coupling, np.ndarray) for term in terms)
+    n_tables = n_matrices + (n_matrices < len(terms))
+    cells = stencil and Cells(valid, stencil, schedule.origin, n_threads, budget, n_tables)
     pairwise = Pairwise(terms, valid, n_classes, schedule.normalised, n_threads, budget, cells)
     lattices, n_valid = pairwise.lattices, int(np.count_nonzero(valid)) or 1
     marginals = aligned_empty((n_classes, n_points))

@@ -35,6 +35,10 @@ class Intensity(NamedTuple):
     is_8_bit: bool
     projection: Array | None = None
 
+    def check_keeps_bands(self) -> None:
+        if self.projection is not None:
+            raise InputError("so many bands are reduced to a few, so sigma_beta must be one number")
+
     def matrix(self, n_bands: int) -> Array:
         """(bands, features): how the features change with the bands."""
         gains = np.eye(n_bands)[:, self.bands] * self.gain
@@ -116,8 +120,8 @@ def sample(parts: Iterable[tuple[Array, Array | None, Array]], n_points: int) ->
     return np.hstack([*chosen, ends.T])
 
 
-def _are_whole(levels: Array) -> bool:
-    return not (np.abs(levels - np.rint(levels)) > 0.1).any()
+def _are_whole(levels: Array, tolerance: float = 0.1) -> bool:
+    return not (np.abs(levels - np.rint(levels)) > tolerance).any()
 
 
 def _picture_gain(values: Array) -> float | None:
@@ -142,8 +146,12 @@ def _band_scale(values: Array) -> tuple[float, float]:
     if low == high:
         return low, 1.0
     if _FEWEST_LEVELS <= len(levels) <= 256:
-        gain = min(round((high - low) / np.diff(levels).min()), 256) / (high - low)
-        if (high - low) * gain < 255.5 and _are_whole((levels - low) * gain):
+        gaps = np.diff(levels)
+        step = gaps[
+            gaps < 1.5 * gaps.min()
+        ].mean()  # In float16, the least gap is well short of it.
+        gain = min(np.rint(gaps / step).sum(), 256) / (high - low)
+        if (high - low) * gain < 255.5 and _are_whole((levels - low) * gain, 0.15):
             return low, gain
     # Over distinct values, so that neither a wide background nor a few hot pixels set the scale.
     trimmed = -(-len(levels) // 100) if len(levels) >= _FEWEST_LEVELS else 0
@@ -179,8 +187,11 @@ def fit(values: Array, value_range: Any) -> Intensity:
     else:
         low, gain = np.array([_band_scale(band) for band in values]).T
     levels = (values - low[:, None]) * gain[:, None]
+    # A stated range may be that of features in which a twentieth of a level counts.
     is_8_bit = (
-        _are_whole(levels) and levels[:, -2].min() > -0.5 and 0.5 < levels[:, -1].max() < 255.5
+        _are_whole(levels, 0.15 if value_range is None else 1e-4)
+        and levels[:, -2].min() > -0.5
+        and 0.5 < levels[:, -1].max() < 255.5
     )
     typical = np.nanmean(levels, axis=1)
     # The extremes are no part of the even sample, and nor are masked points.

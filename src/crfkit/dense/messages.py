@@ -11,6 +11,7 @@ from crfkit.dense.cells import Cells, Stencil
 from crfkit.dense.embedding import Space
 from crfkit.dense.grid import GridFilter
 from crfkit.dense.lattice_slopes import LearningLattices
+from crfkit.dense.memory import Budget
 from crfkit.dense.planes import mix, unmix
 from crfkit.dense.window import WindowFilter
 
@@ -94,7 +95,7 @@ class WindowMessages:
 
     def __init__(self, model: Model, stencil: Stencil) -> None:
         spaces, weights, self._coupling, valid, self._n_threads, _ = self._model = model
-        self._cells = Cells(valid, stencil, (), self._n_threads)
+        self._cells = Cells(valid, stencil, (), self._n_threads, Budget(None), n_tables=2)
         self._filter = WindowFilter(self._cells, valid, spaces, weights, True, self._n_threads)
         self._pooled: list[Array] = []
         self.in_coupling = np.zeros(self._coupling.shape)

@@ -33,19 +33,13 @@ def _times(coupling: float | Array, values: Array) -> Array:
 
 
 def _windows(
-    terms: Sequence[Term],
-    cells: Cells,
-    valid: Array,
-    normalised: bool,
-    n_threads: int,
-    budget: Budget,
+    terms: Sequence[Term], cells: Cells, valid: Array, normalised: bool, n_threads: int
 ) -> list[tuple[WindowFilter, Array]]:
     """Filters with their couplings. Those of Potts kernels are one, whose coupling is no matrix."""
     potts = [term for term in terms if not np.ndim(term.coupling)]
     groups = [([space], [1.0], np.asarray(matrix)) for space, matrix in terms if np.ndim(matrix)]
     if potts:
         groups.append(([t.space for t in potts], [float(t.coupling) for t in potts], np.ones(())))
-    budget.take(4 * len(groups) * cells.n_offsets * len(cells.present))
     return [
         (WindowFilter(cells, valid, spaces, gains, normalised, n_threads), coupling)
         for spaces, gains, coupling in groups
@@ -72,7 +66,7 @@ class Pairwise:
         """With `cells`, the kernels are cut off at their window."""
         self._cells, self._n_threads, self._windows = cells, n_threads, []
         if cells:
-            self._windows, terms = _windows(terms, cells, valid, normalised, n_threads, budget), []
+            self._windows, terms = _windows(terms, cells, valid, normalised, n_threads), []
         spaces, self.couplings = [term.space for term in terms], [term.coupling for term in terms]
         self._grid = None
         on_grid = next((i for i, space in enumerate(spaces) if _suits_grid(space)), None)

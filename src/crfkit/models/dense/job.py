@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import logging
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,7 +12,7 @@ import numpy as np
 
 from crfkit._native.jit import Array
 from crfkit.dense import checks, energies, kernels, tiles, unaries
-from crfkit.dense.cells import Cells
+from crfkit.dense.cells import TOO_WIDE, Stencil
 from crfkit.dense.inference import Convergence, MeanField, Schedule, solve
 from crfkit.dense.intensity import Intensity
 from crfkit.dense.kernels import Term
@@ -20,12 +21,14 @@ from crfkit.dense.memory import Budget, TooLargeError, available_memory
 from crfkit.dense.pairwise import Pairwise, is_normalised
 from crfkit.dense.scene import Patch, Scene
 from crfkit.errors import InputError
-from crfkit.models.dense.parameters import Parameters
+from crfkit.models.dense.parameters import WEIGHTS, Parameters
 
 _MARGIN = 3.0  # Bandwidths of context around a tile.
 _TILE_BYTES = 2e9  # Larger tiles would save little.
 _PROBE_POINTS = 1 << 16
 _FEWEST_POINTS = 1 << 12
+
+_log = logging.getLogger("crfkit")
 
 
 class Part(NamedTuple):
@@ -63,6 +66,7 @@ class Job:
         self._margins = None if overlap is None else self._per_axis("overlap", overlap, 0)
         self._memory = None if memory is None else checks.number("memory", memory, 1e7, math.inf)
         self._choices: tuple[Intensity, Parameters] | None = None
+        self._has_warned = False
         self._reports: list[tuple[int, Convergence]] = []
 
     def _per_axis(self, name: str, sizes: Any, least: int) -> list[int]:
@@ -171,6 +175,14 @@ class Job:
             if scene.positions is not None or n_points <= _FEWEST_POINTS:
                 raise
             return None
+        if self._schedule.stencil and not scene.has_scores and not self._has_warned:
+            n_likeliest = (result.marginals >= result.marginals.max(axis=0) - 1e-6).sum(axis=0)
+            self._has_warned = bool((valid & (n_likeliest > 1)).any())
+            if self._has_warned:
+                _log.warning(
+                    "The labels did not reach some points, whose class is then arbitrary: "
+                    "use no window, a wider one, or more iterations."
+                )
         self._reports.append((int(np.count_nonzero(valid)), result.convergence))
         return result
 
@@ -189,16 +201,28 @@ class Job:
 
     def _plan(self) -> tiles.Tiling:
         """A lattice's size depends on the picture, so measure it on a patch from the middle."""
+        if stencil := self._parameters.stencil:
+            return self._plan_window(stencil)
         scene, budget = self._scene, Budget(None)
         sides = tiles.within(scene.shape, [0] * len(scene.shape), _PROBE_POINTS).steps
         patch = scene.read(middle(scene.shape, sides), self._n_threads)
-        stencil, n_threads = self._parameters.stencil, self._n_threads
-        cells = Cells(patch.valid, stencil, (), n_threads) if stencil else None
-        Pairwise(self._terms(patch), patch.valid, scene.n_classes, True, n_threads, budget, cells)
+        Pairwise(self._terms(patch), patch.valid, scene.n_classes, True, self._n_threads, budget)
         per_point = (
             1.1 * budget.taken / patch.valid.size + scene.bytes_per_point + 8 * scene.n_classes + 8
         )
         return tiles.within(scene.shape, self._context, (self._memory or _TILE_BYTES) / per_point)
+
+    def _plan_window(self, stencil: Stencil) -> tiles.Tiling:
+        scene, axes = self._scene, stencil.per_axis(len(self._scene.shape))
+        n_tables = 1 if self._parameters.compatibility is None else len(WEIGHTS)
+        n_weights = n_tables * math.prod((2 * radius + 1) / pool for radius, pool, _ in axes)
+        # Half as much again is for the gaps between a tile's rows.
+        per_point = 6 * n_weights + scene.bytes_per_point + 20 * scene.n_classes + 48
+        tiling = tiles.within(scene.shape, self._context, (self._memory or _TILE_BYTES) / per_point)
+        for margin, asked, axis in zip(tiling.margins, self._context, axes, strict=True):
+            if margin < min(asked, math.prod(axis)):  # A tile would not hold one window's reach.
+                raise TooLargeError(f"{TOO_WIDE}, or allow more memory")
+        return tiling
 
 
 def _labels(marginals: Array) -> Array:

@@ -113,15 +113,19 @@ class Parameters:
 
     def settled(self, scale: Intensity, has_scores: bool) -> Self:
         """With a value for each parameter that was left to the input."""
-        is_spectral, is_global = scale.projection is not None, self.window is None
+        is_spectral = scale.projection is not None
         # The context kernel offsets the default w1, so published parameters come without it. It
         # also needs evidence at every pixel, and would undo the smoothing of spectra.
         suits_context = has_scores and not is_spectral and is_normalised(self.normalization)
+        w1, w3, sigma_beta = 6.0, -2.0, 3.0
+        if self.stencil:  # Cells blend colours. In a small window, context would sharpen noise.
+            reach = np.max(self.window) // 2 * np.max(self.pool) * np.max(self.dilation)
+            is_wide = np.max(self.pool) >= 4 and reach >= 20
+            w1, w3, sigma_beta = (12.0, -6.0, 7.0) if is_wide else (6.0, 0.0, 7.0)
         chosen = {
-            # Within a window, fewer pixels of one colour agree, and cells blend colours.
-            "w1": 6.0 if is_global else 12.0,
-            "sigma_beta": 3.0 if is_global else 7.0,
-            "w3": (-2.0 if is_global else -6.0) if self.w1 is None and suits_context else 0.0,
+            "w1": w1,
+            "sigma_beta": sigma_beta,
+            "w3": w3 if self.w1 is None and suits_context else 0.0,
             # Far-off pixels of one colour are mostly one thing. Those of one grey level are not.
             "sigma_alpha": 67.0 if scale.is_colour and not is_spectral else 30.0,
             # Spectra are mostly classified pixel by pixel, which leaves speckle.
@@ -141,8 +145,7 @@ class Parameters:
         if isinstance(self.sigma_beta, float):
             count = len(scale.bands) if scale.projection is None else scale.projection.shape[1]
             return [self.sigma_beta] * count
-        if scale.projection is not None:
-            raise InputError("so many bands are reduced to a few, so sigma_beta must be one number")
+        scale.check_keeps_bands()
         sigmas = checks.lengths("sigma_beta", self.sigma_beta, n_bands)
         return [sigmas[band] for band in scale.bands]
 

@@ -28,6 +28,8 @@ class Refiner:
         cls, header: dict[str, Any], arrays: dict[str, Array], n_jobs: int | None
     ) -> "Refiner":
         given = {"window": None, "pool": 1, "dilation": 1} | header["parameters"]  # Optional keys.
+        if unknown := given.keys() - set(NAMES):
+            raise InputError(f"the parameter {min(unknown)!r:.40} needs a newer crfkit")
         stored = {name: given[name] for name in NAMES if name not in ARRAYS}
         stored.update({name: arrays.get(name) for name in ARRAYS})
         return cls(Parameters(**stored), n_jobs)

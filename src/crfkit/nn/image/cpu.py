@@ -21,11 +21,7 @@ def array(tensor: Tensor) -> Array:
     return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
 
 
-def value_range(flat: list[float]) -> Any:
-    return None if not flat else flat if len(flat) == 2 else np.reshape(flat, (2, -1))
-
-
-def _parameters(field: Field, setup: Setup) -> Parameters:
+def parameters_of(field: Field, setup: Setup) -> Parameters:
     weights, *logs, bias, compatibility = map(array, field[2:-1])
     reaches, widths, temperature = (np.exp(x, dtype=np.float64).tolist() for x in logs)
     kernels: dict[str, Any] = dict(zip(WEIGHTS, [*weights.tolist(), 0.0], strict=False))
@@ -37,10 +33,10 @@ def _parameters(field: Field, setup: Setup) -> Parameters:
         compatibility=compatibility,
         iterations=setup.iterations,
         floor=setup.floor,
-        value_range=value_range(setup.value_range),
-        window=setup.window or None,
-        pool=setup.pool or 1,
-        dilation=setup.dilation or 1,
+        value_range=setup.value_range,
+        window=setup.window,
+        pool=setup.pool,
+        dilation=setup.dilation,
     )
 
 
@@ -56,9 +52,15 @@ def _each_image(n_images: int, work: Callable[[int, int], Result]) -> list[Resul
     return map_items(run, range(n_images), n_threads if by_image else 1)
 
 
-def forward(field: Field, setup: Setup, remembers: bool) -> tuple[Tensor, list[Refinement]]:
+def forward(
+    field: Field, setup: Setup, remembers: bool, learns_image: bool = False
+) -> tuple[Tensor, list[Refinement]]:
     """The refined logits, and if it `remembers`, what `backward` needs."""
-    parameters, logits, images = _parameters(field, setup), array(field.logits), array(field.image)
+    parameters, logits, images = (
+        parameters_of(field, setup),
+        array(field.logits),
+        array(field.image),
+    )
     masks = [None] * len(logits) if field.mask is None else array(field.mask)
     out = np.empty(logits.shape, np.float32)
 
@@ -74,7 +76,7 @@ def forward(field: Field, setup: Setup, remembers: bool) -> tuple[Tensor, list[R
             scale,
             scene.spacing,
             n_threads,
-            setup.learns_image,
+            learns_image,
         )
         one.forward(out[index].reshape(scene.n_classes, -1), remembers)
         return [one] * remembers

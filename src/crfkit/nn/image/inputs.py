@@ -1,7 +1,9 @@
 """What every back end of the image layers takes."""
 
-from typing import NamedTuple
+import ast
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 
@@ -22,15 +24,24 @@ class Field(NamedTuple):
 
 
 class Setup(NamedTuple):
-    """What is not learned. Lists have a value for each axis."""
+    """What is not learned, checked, as plain numbers and lists.
 
-    learns_image: bool
+    It travels as the text of a tuple, which operators take and the compiler holds constant.
+    """
+
     iterations: int
     floor: float
-    spacing: list[float]
-    value_range: list[float]
-    """Empty, or the low ends and then the high ends, each one value or one for each band."""
-    window: list[int]
-    """Empty for all pairs."""
-    pool: list[int]
-    dilation: list[int]
+    value_range: Any
+    window: Any
+    pool: Any
+    dilation: Any
+    spacing: Any
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _literal(text: str) -> Any:
+    return ast.literal_eval(text)
+
+
+def parse_setup(text: str) -> Setup:
+    return Setup(*_literal(text))

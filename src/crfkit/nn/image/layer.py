@@ -1,5 +1,6 @@
 """Dense and convolutional CRFs as PyTorch modules that refine a network's logits."""
 
+import dataclasses
 import math
 import os
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from crfkit.dense import checks, intensity, kernels
+from crfkit.dense.cells import Stencil
 from crfkit.dense.unaries import LOWEST_FLOOR
 from crfkit.errors import InputError
 from crfkit.models.dense.parameters import (
@@ -22,7 +24,7 @@ from crfkit.models.dense.parameters import (
 from crfkit.models.dense.refiner import Refiner
 from crfkit.nn.chain.dispatch import BACKENDS
 from crfkit.nn.image import dispatch
-from crfkit.nn.image.inputs import Field, Setup
+from crfkit.nn.image.inputs import Field, Setup, parse_setup
 
 if TYPE_CHECKING:
     from crfkit.models.dense import estimator
@@ -33,14 +35,13 @@ _LIMITS = {
     "log_temperature": (math.log(1.001 * TEMPERATURES[0]), math.log(0.999 * TEMPERATURES[1])),
     "bias": (-MAX_BIAS, MAX_BIAS),
 }
-_FIXED = ("iterations", "floor", "value_range", "window", "pool", "dilation")
 
 
 class _MeanField(nn.Module):
     _DEFAULTS: ClassVar[dict[str, Any]] = {"iterations": 5, "floor": LOWEST_FLOOR}
 
     backend = "auto"
-    iterations: int
+    _setup: str
     bias: Tensor
     log_sigma_beta: Tensor
 
@@ -52,18 +53,30 @@ class _MeanField(nn.Module):
         start = Parameters(**self._DEFAULTS | parameters).settled(intensity.COLOUR, True)
         if start.normalization != "symmetric":
             raise InputError('learning needs normalization="symmetric"')
-        if (start.window is None) == ("window" in self._DEFAULTS):
-            raise InputError("ConvCRF has a window, and DenseCRF has none")
         n_classes = max(2, self.num_labels)
         start.check_classes(n_classes)
-        self.spacing = (
-            None if spacing is None else checks.lengths("spacing", spacing, np.size(spacing))
-        )
         self._start, self._n_kernels = start, 3 if start.w3 else 2
-        for name in _FIXED:
-            setattr(self, name, getattr(start, name))
+        self._fix(spacing=spacing)
         for name, value in self._initial().items():
             setattr(self, name, nn.Parameter(torch.tensor(value, dtype=torch.get_default_dtype())))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in Setup._fields:
+            self._fix(**{name: value})
+        else:
+            super().__setattr__(name, value)
+
+    def _fix(self, **changes: Any) -> None:
+        """Check and keep what is not learned."""
+        spacing = changes.pop("spacing", self.__dict__.get("spacing"))
+        if spacing is not None:
+            steps = checks.lengths("spacing", spacing, np.size(spacing))
+            spacing = steps if np.ndim(spacing) else steps[0]
+        start = dataclasses.replace(self._start, **changes, tolerance=0.0)
+        if (start.window is None) == ("window" in self._DEFAULTS):
+            raise InputError("ConvCRF has a window, and DenseCRF has none")
+        fixed = {name: getattr(start, name, spacing) for name in Setup._fields}
+        self.__dict__.update(fixed, _start=start, _setup=repr(tuple(fixed.values())))
 
     def _initial(self) -> dict[str, Any]:
         start, count, n_classes = self._start, self._n_kernels, max(2, self.num_labels)
@@ -88,7 +101,7 @@ class _MeanField(nn.Module):
         mask = self._checked(logits, image, mask)
         dtype = torch.float64 if logits.dtype == torch.float64 else torch.float32
         logits = logits.to(dtype)
-        if not logits.numel():
+        if logits.is_meta or not logits.numel():
             return logits + sum(value.sum() for value in self.parameters())
         if self.num_labels == 1:
             logits = torch.cat([torch.zeros_like(logits), logits], 1)
@@ -104,15 +117,17 @@ class _MeanField(nn.Module):
             self._value("compatibility", dtype),
             mask,
         )
-        refined = dispatch.refine(field, self._setup(image), self.backend)
+        refined = dispatch.refine(field, self._setup, self.backend)
         return refined[:, 1:] - refined[:, :1] if self.num_labels == 1 else refined
 
     def current(self) -> dict[str, Any]:
         """Today's values, as the arguments of `crfkit.DenseCRF` and `crfkit.refine`."""
-        values = self._start.as_dict() | {name: getattr(self, name) for name in _FIXED}
+        values = self._start.as_dict()
         for name in self._initial():
             value = self._value(name, torch.float64).numpy(force=True)
-            values[name.removeprefix("log_")] = np.exp(value) if name.startswith("log_") else value
+            if name.startswith("log_"):  # Rounded, so that a bandwidth of 2 comes back as 2.
+                value = np.vectorize(lambda x: float(f"{math.exp(x):.6g}"))(value)
+            values[name.removeprefix("log_")] = value
         n_classes = max(2, self.num_labels)
         mu = kernels.penalties(values["compatibility"], n_classes)
         is_potts = np.array_equal(mu, kernels.penalties(None, n_classes))  # That refines faster.
@@ -142,46 +157,16 @@ class _MeanField(nn.Module):
         if num_labels is None and not sizes:
             raise InputError("this model suits any number of classes, so give num_labels")
         if values["window"] is None:
-            values = {name: value for name, value in values.items() if name not in _FIXED[3:]}
+            values = {name: value for name, value in values.items() if name not in Stencil._fields}
         return cls(num_labels or sizes[0], **values | options)
 
     def extra_repr(self) -> str:
-        shown = _FIXED[:1] if self._start.window is None else (_FIXED[0], *_FIXED[3:])
+        shown = ["iterations", *(Stencil._fields if self._start.window else ())]
         return ", ".join([str(self.num_labels), *(f"{n}={getattr(self, n)}" for n in shown)])
 
     def _value(self, name: str, dtype: torch.dtype) -> Tensor:
         value: Tensor = getattr(self, name).to(dtype)
         return value.clamp(*_LIMITS[name]) if name in _LIMITS else value
-
-    def _setup(self, image: Tensor) -> Setup:
-        n_axes = image.ndim - 2
-
-        def per_axis(name: str, value: Any) -> list[Any]:
-            listed = list(value) if isinstance(value, list | tuple) else [value]
-            if len(listed) not in (1, n_axes):
-                raise InputError(f"{name} must be one number or {n_axes}, not {listed}")
-            return listed * (n_axes // len(listed))
-
-        floor, limits, *stencil = (getattr(self, name) for name in _FIXED[1:])
-        window, pool, dilation = (
-            per_axis(name, value) if stencil[0] else []
-            for name, value in zip(_FIXED[3:], stencil, strict=True)
-        )
-        flat = [
-            float(x)
-            for end in limits or ()
-            for x in (end if isinstance(end, list | tuple) else [end])
-        ]
-        return Setup(
-            image.requires_grad and torch.is_grad_enabled(),
-            self.iterations,
-            floor,
-            per_axis("spacing", self.spacing or 1.0),
-            flat,
-            window,
-            pool,
-            dilation,
-        )
 
     def _checked(self, logits: Tensor, image: Tensor, mask: Tensor | None) -> Tensor | None:
         """Check types and shapes, and give the mask without an axis of channels."""
@@ -214,7 +199,14 @@ class _MeanField(nn.Module):
             raise InputError(
                 f"the mask must have the shape {(n_images, *grid)}, not {tuple(mask.shape)}"
             )
-        n_ranges = len(self._setup(image).value_range) // 2
+        if not image.shape[1]:
+            raise InputError("the image has no bands")
+        setup = parse_setup(self._setup)
+        for name in (*Stencil._fields, "spacing"):
+            if isinstance(sizes := getattr(setup, name), list) and len(sizes) != len(grid):
+                raise InputError(f"{name} must be one number or {len(grid)}, not {sizes}")
+        low = setup.value_range and setup.value_range[0]
+        n_ranges = len(low) if isinstance(low, list) else 1
         for name, count in (
             ("sigma_beta", self.log_sigma_beta.numel()),
             ("value_range", n_ranges),

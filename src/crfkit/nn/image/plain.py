@@ -6,6 +6,7 @@ the window at a time, so autograd keeps no copy for each offset.
 
 import itertools
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,24 +16,29 @@ from torch.nn import functional
 from crfkit.dense import intensity
 from crfkit.errors import InputError
 from crfkit.nn.image import cpu
-from crfkit.nn.image.inputs import Field, Setup
+from crfkit.nn.image.inputs import Field, Setup, parse_setup
 from crfkit.nn.tracing import OPERATOR_TAGS, is_traced
+
+_FARTHEST = 1e15  # Its square is finite in float32.
 
 
 @torch.library.custom_op("crfkit::intensity_scale", mutates_args=(), tags=OPERATOR_TAGS)
-def _scale_operator(image: Tensor, valid: Tensor, value_range: list[float]) -> Tensor:
-    """(B, bands, features): each image's `Intensity.matrix`, with 0 for features that it lacks."""
-    matrices = np.zeros(_scale_shape(image).shape, np.float32)
-    for out, bands, kept in zip(matrices, cpu.array(image), cpu.array(valid), strict=True):
+def _scale_operator(image: Tensor, valid: Tensor, setup: str, is_per_band: bool) -> Tensor:
+    """(B, bands, 1 + features): each image's low ends, and its `Intensity.matrix` padded with 0."""
+    scales, limits = np.zeros(_scale_shape(image).shape, np.float32), parse_setup(setup).value_range
+    for out, bands, kept in zip(scales, cpu.array(image), cpu.array(valid), strict=True):
         values = intensity.sample([(bands, None, kept[0] & np.isfinite(bands).all(0))], kept.size)
-        matrix = intensity.fit(values, cpu.value_range(value_range)).matrix(len(bands))
-        out[:, : matrix.shape[1]] = matrix
-    return torch.from_numpy(matrices).to(image.device)
+        scale = intensity.fit(values, limits)
+        if is_per_band:
+            scale.check_keeps_bands()
+        matrix = scale.matrix(len(bands))
+        out[scale.bands, 0], out[:, 1 : 1 + matrix.shape[1]] = scale.low, matrix
+    return torch.from_numpy(scales).to(image.device)
 
 
 def _scale_shape(image: Tensor, *_: object) -> Tensor:
     n_features = min(image.shape[1], intensity.MOST_RANGED_BANDS)
-    return image.new_empty((*image.shape[:2], n_features), dtype=torch.float32)
+    return image.new_empty((*image.shape[:2], 1 + n_features), dtype=torch.float32)
 
 
 _scale_operator.register_fake(_scale_shape)
@@ -54,27 +60,39 @@ def is_sound(field: Field) -> bool:
     )
 
 
-def _features(field: Field, valid: Tensor, limits: list[float]) -> Tensor:
+def _features(field: Field, valid: Tensor, setup: str) -> Tensor:
     """The image in bandwidths."""
-    image, per_band = field.image, (-1, *[1] * (valid.ndim - 2))
-    levels = torch.where(valid, image.to(field.logits.dtype), 0) / field.log_sigma_beta.exp().view(
-        per_band
-    )
+    image, limits = field.image, parse_setup(setup).value_range
+    levels, per_band = image.to(field.logits.dtype), (-1, *[1] * (valid.ndim - 2))
+
+    def scaled(low: Tensor | float) -> Tensor:
+        offsets = torch.where(valid, levels - low, 0).clamp(-_FARTHEST, _FARTHEST)
+        return offsets / field.log_sigma_beta.exp().view(per_band)
+
     if limits and image.shape[1] <= intensity.MOST_RANGED_BANDS:
-        return levels * 255 / levels.new_tensor(limits).view(2, *per_band).diff(dim=0)
-    if not is_traced():
-        matrix = _scale_operator(image.detach(), valid, limits).to(levels.dtype)
-        return torch.einsum("bcf,bc...->bf...", matrix, levels)
-    if image.dtype != torch.uint8 or image.shape[1] not in (1, 3):
+        low, high = (levels.new_tensor(end).view(per_band) for end in limits)
+        features = scaled(low) * (255 / (high - low))
+    elif not limits and image.dtype == torch.uint8 and image.shape[1] in (1, 3):
+        features = scaled(0)
+    elif is_traced():
         raise InputError(
-            "an exported graph cannot infer the intensity scale: give the layer a value_range, "
+            "export and torch.func cannot infer the intensity scale: give the layer a value_range, "
             f"and up to {intensity.MOST_RANGED_BANDS} bands"
         )
-    return levels
+    else:
+        is_per_band = field.log_sigma_beta.numel() > 1
+        scales = _scale_operator(image.detach(), valid, setup, is_per_band).to(levels.dtype)
+        lows = scales[..., 0].view(-1, image.shape[1], *per_band[1:])
+        features = torch.einsum("bcf,bc...->bf...", scales[..., 1:], scaled(lows))
+    return features.clamp(-_FARTHEST, _FARTHEST)
 
 
 class _Cells:
     def __init__(self, valid: Tensor, setup: Setup) -> None:
+        def per_axis(value: Any) -> list[Any]:
+            return list(value) if isinstance(value, list) else [value or 1] * (valid.ndim - 2)
+
+        setup = Setup(*setup[:3], *[per_axis(value) for value in setup[3:]])
         self._setup, self._grid = setup, valid.shape[2:]
         self._reaches = [
             side // 2 * step for side, step in zip(setup.window, setup.dilation, strict=True)
@@ -99,7 +117,7 @@ class _Cells:
         )
         values = functional.interpolate(values, scale_factor=factors, mode=mode)
         for axis, size in enumerate(self._grid, 2):
-            values = values.narrow(axis, 0, size)
+            values = values.index_select(axis, torch.arange(size, device=values.device))
         return values
 
     def mean(self, values: Tensor) -> Tensor:
@@ -155,7 +173,8 @@ def _table(field: Field, cells: _Cells, features: Tensor) -> Tensor:
     return sum(parts[1:], parts[0])
 
 
-def refine(field: Field, setup: Setup) -> Tensor:
+def refine(field: Field, text: str) -> Tensor:
+    setup = parse_setup(text)
     with torch.autocast(field.logits.device.type, enabled=False):
         valid = _valid(field)
         logits, present = torch.where(valid, field.logits, 0), valid.to(field.logits.dtype)
@@ -163,9 +182,7 @@ def refine(field: Field, setup: Setup) -> Tensor:
         bias = field.bias.view(-1, *[1] * (logits.ndim - 2))
         scores = unary = (gaps / field.log_temperature.exp() + bias) * present
         cells = _Cells(present, setup)
-        table = _table(
-            field, cells, cells.mean(_features(field, valid, setup.value_range))
-        ).unbind()
+        table = _table(field, cells, cells.mean(_features(field, valid, text))).unbind()
         coupling = 1 - (field.compatibility + field.compatibility.T) / 2
         for _ in range(setup.iterations):
             sent = torch.einsum(
