@@ -144,14 +144,15 @@ def test_a_model_survives_saving_pickling_and_cloning(fitted, tmp_path):
     assert np.array_equal(again.predict(image, probabilities), fitted.predict(image, probabilities))
 
 
-def test_the_first_dense_model_file_still_gives_its_answer():
-    """This file stands for users' saved models: never regenerate it."""
+@pytest.mark.parametrize(
+    ("name", "key"), [("v1-dense.crf", "marginals"), ("v1-window.crf", "window_marginals")]
+)
+def test_dense_model_files_still_give_their_answers(name, key):
+    """These files stand for users' saved models: never regenerate them."""
     folder = ROOT / "tests" / "models"
     case = json.loads((folder / "expected-dense.json").read_bytes())
-    marginals = crfkit.load(folder / "v1-dense.crf").predict_proba(
-        case["image"], logits=case["logits"]
-    )
-    assert np.allclose(marginals, case["marginals"], atol=1e-3)
+    marginals = crfkit.load(folder / name).predict_proba(case["image"], logits=case["logits"])
+    assert np.allclose(marginals, case[key], atol=1e-3)
 
 
 @given(st.data())

@@ -14,6 +14,7 @@ from crfkit._native.vectors import at
 from crfkit.dense.layers import Window
 
 _FEWEST_VALUES = 1 << 18
+_ROWS = 8
 
 
 @kernel
@@ -40,6 +41,18 @@ def _interpolate(source: Array, below: Array, fractions: Array, out: Array) -> N
 def _spread(source: Array, below: Array, fractions: Array, out: Array) -> None:
     """The transpose of `_interpolate`."""
     last = out.shape[1] - 1
+    if out.shape[2] == 1:  # Across rows, so that no sum waits for the one before it.
+        out[:] = 0
+        for first in range(0, len(out), _ROWS):
+            for i, fraction in enumerate(fractions):
+                low, high = below[i], min(below[i] + np.uint64(1), np.uint64(last))
+                for row in range(np.uint64(first), np.uint64(min(first + _ROWS, len(out)))):
+                    out[row, low, 0] += (np.float32(1) - fraction) * source[row, i, 0]
+                for row in range(
+                    np.uint64(first), np.uint64(min(first + _ROWS, len(out)) if fraction else 0)
+                ):
+                    out[row, high, 0] += fraction * source[row, i, 0]
+        return
     for outer in range(len(out)):
         out[outer] = 0
         for i, fraction in enumerate(fractions):

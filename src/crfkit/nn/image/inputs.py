@@ -3,7 +3,6 @@
 import ast
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 
@@ -38,9 +37,12 @@ class Setup(NamedTuple):
     spacing: Any
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _literal(text: str) -> Any:
     return ast.literal_eval(text)
+
+
+# This is `torch.compiler.assume_constant_result`, less the second that it takes to import Dynamo.
+_literal._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def parse_setup(text: str) -> Setup:
