@@ -86,11 +86,8 @@ class LearningLattices(Lattices):
             np.ascontiguousarray(x[:, self._columns[index]]) for x in (self._corners, self._weights)
         )
         space, norms = self._spaces[index], weights.sum(1).ravel()[: self._n_points]
-        values, slopes, padded = (
-            self._values,
-            self._slopes,
-            np.zeros((len(weights), 1, BLOCK), np.float32),
-        )
+        values, slopes = self._values, self._slopes
+        padded = np.zeros((len(weights), 1, BLOCK), np.float32)
 
         def pulls(transposed: bool, factors: Array | None = None) -> Array:
             """For each point, the sum of its e, as hearer or as heard, times the other's factor."""
@@ -99,18 +96,17 @@ class LearningLattices(Lattices):
                 padded.ravel()[: len(factors)] = factors
                 scaled = weights * padded
             sent, partners = (slopes, values) if transposed else (values, slopes)
-            own = {"corners": corners.ravel(), "columns": (0,) * corners.shape[1]}
-            self.run(
-                lambda band: transfer.splat(
-                    band._replace(**own, weights=scaled.ravel()), sent, self.tile
+
+            def own(band: Band, weights: Array) -> Band:
+                columns = (0,) * corners.shape[1]
+                return band._replace(
+                    corners=corners.ravel(), weights=weights.ravel(), columns=columns
                 )
-            )
+
+            self.run(lambda band: transfer.splat(own(band, scaled), sent, self.tile))
             self._source, self._target = self._target, self._source
             self._meshes[index].blur(self._source[self._rows[index]], 1.0, self.tile, transposed)
-            own["weights"] = weights.ravel()
-            self.run(
-                lambda band: _slice_dots(band._replace(**own), partners, out, self.tile), False
-            )
+            self.run(lambda band: _slice_dots(own(band, weights), partners, out, self.tile), False)
             return out[: self._n_points]
 
         values[-1], slopes[-1] = np.divide(1, norms, np.zeros_like(norms), where=norms > 0), 0
@@ -125,9 +121,8 @@ class LearningLattices(Lattices):
             if learns_values and axis >= len(space.sizes):
                 in_values.append(others + pulls(True, feature) - feature * totals)
         factor = self._gains[index] / max(self._n_uses, 1)
-        return np.multiply(in_bandwidths, factor), np.array(
-            in_values
-        ) * factor if learns_values else None
+        forces = np.array(in_values) * factor if learns_values else None
+        return np.multiply(in_bandwidths, factor), forces
 
     def _note(self, values: Array, sums: Array) -> None:
         """Add to the sums, and splat into a new table, since the last one may be remembered."""
