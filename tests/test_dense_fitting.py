@@ -75,6 +75,8 @@ def test_the_gradient_matches_finite_differences(window):
     # A lattice ripples, so its bandwidths' slopes are checked against the exact filter, elsewhere.
     checked = np.s_[:] if window else [0, 1, 2, 4, 7, 8, 9, 10]
     assert np.allclose(slope[checked], expected[checked], rtol=0.005, atol=2e-5)
+    exact = [0, 1, 2, 7, 8, 9, 10]
+    assert np.allclose(slope[exact], expected[exact], rtol=0.001, atol=1e-5)
 
 
 def test_score_is_the_mean_iou_of_labelled_pixels(scene):

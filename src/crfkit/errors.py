@@ -4,6 +4,7 @@ import bisect
 import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from numbers import Integral
 from typing import Any, Self
 
 
@@ -60,6 +61,12 @@ def counting_from(first_sequence: int) -> Iterator[None]:
         if error.sequence is not None:
             error.sequence += first_sequence
         raise
+
+
+def whole_number(name: str, value: Any, low: int, high: int = 2**31 - 1) -> int:
+    if not isinstance(value, Integral) or not low <= int(value) <= high:
+        raise InputError(f"{name} must be a whole number from {low} to {high:,}, not {value!r:.60}")
+    return int(value)
 
 
 def plural(count: int, noun: str) -> str:

@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -11,17 +10,12 @@ import numpy as np
 from crfkit._native.jit import Array
 from crfkit._native.vectors import Tile, aligned_empty
 from crfkit.chain import logspace, moments, paths, scaled
-from crfkit.errors import InputError, NoLegalPathError
+from crfkit.errors import NoLegalPathError, whole_number
 
 MAX_NBEST = 10_000
 
 # By item size: the floor and the tolerated error of `scaled.forward_backward`.
 _FLOOR_AND_TOLERANCE = {4: (1e-30, 1e-8), 8: (1e-250, 1e-30)}
-
-
-def check_nbest(n: object) -> None:
-    if not isinstance(n, Integral) or not 1 <= int(n) <= MAX_NBEST:
-        raise InputError(f"n must be a whole number from 1 to {MAX_NBEST:,}, not {n!r}")
 
 
 class Posterior(NamedTuple):
@@ -73,7 +67,7 @@ class Batch:
 
     def nbest(self, n: int) -> Iterator[tuple[Array, Array]]:
         """For each sequence, up to n legal labellings as (n, T), best first, and their scores."""
-        check_nbest(n)
+        whole_number("n", n, 1, MAX_NBEST)
         prefixes = np.empty_like(self.emissions)
         losses, detours = np.empty(n), np.empty((n, 3), np.int64)
         best_scores = self.scores(self._viterbi(prefixes))

@@ -12,7 +12,7 @@ from crfkit.dense import checks
 from crfkit.dense.embedding import BLOCK
 from crfkit.dense.memory import Budget, TooLargeError
 from crfkit.dense.resize import interpolate, spread
-from crfkit.errors import InputError
+from crfkit.errors import InputError, whole_number
 
 MAX_SIDE = 255
 TOO_WIDE = "this window needs more memory than there is: use a smaller one, or a larger pool"
@@ -36,7 +36,7 @@ class Stencil(NamedTuple):
             listed = given.tolist() if given.ndim and given.size else [given.tolist()]
             if given.dtype == bool:
                 raise InputError(f"{name} must be a whole number, not {value!r:.40}")
-            sizes = [checks.whole_number(name, size, 1, MAX_SIDE) for size in listed]
+            sizes = [whole_number(name, size, 1, MAX_SIDE) for size in listed]
             plain.append(sizes if given.ndim else sizes[0])
         if not np.all(np.remainder(plain[0], 2)):
             raise InputError(f"window must be odd, so that it has a centre, not {window!r}")

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -38,12 +37,6 @@ def number(name: str, value: Any, low: float, high: float) -> float:
     if array.ndim or not low <= float(array) <= high:
         raise InputError(f"{name} must be a number from {low:g} to {high:g}, not {value!r:.60}")
     return float(array)
-
-
-def whole_number(name: str, value: Any, low: int, high: int) -> int:
-    if not isinstance(value, Integral) or not low <= int(value) <= high:
-        raise InputError(f"{name} must be a whole number from {low} to {high:,}, not {value!r:.60}")
-    return int(value)
 
 
 def lengths(name: str, values: Any, count: int) -> list[float]:

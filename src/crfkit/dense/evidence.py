@@ -11,7 +11,7 @@ from crfkit._native.jit import Array
 from crfkit.dense import checks, unaries
 from crfkit.dense.layers import Layers, Window, corner, slabs
 from crfkit.dense.resize import Resizer
-from crfkit.errors import InputError
+from crfkit.errors import InputError, whole_number
 
 CONFIDENCE = 0.7
 _VOID = 255  # It marks unlabelled pixels in most data sets, and the foreground in binary masks.
@@ -128,7 +128,7 @@ class Labels:
 
     def __init__(self, layers: Layers, unknown: Any, confidence: Any, classes: Any) -> None:
         if unknown is not None:
-            checks.whole_number("unknown", unknown, -(2**63), 2**63 - 1)
+            whole_number("unknown", unknown, -(2**63), 2**63 - 1)
         self.layers, self._unknown = layers, unknown
         present = [value for value in distinct_values("labels", layers) if value != unknown]
         if classes is None:

@@ -16,6 +16,7 @@ from crfkit.dense.kernels import Kernel, Term
 from crfkit.dense.memory import Budget
 from crfkit.dense.pairwise import Pairwise, is_normalised
 from crfkit.dense.sweep import State, Unary, sweep
+from crfkit.errors import whole_number
 
 MAX_ITERATIONS = 10_000
 SETTLED = 1e-3
@@ -32,7 +33,7 @@ class Schedule:
     """Where the grid is in a larger one."""
 
     def __post_init__(self) -> None:
-        checks.whole_number("iterations", self.iterations, 0, MAX_ITERATIONS)
+        whole_number("iterations", self.iterations, 0, MAX_ITERATIONS)
         checks.number("tolerance", self.tolerance, 0, 1)
 
 

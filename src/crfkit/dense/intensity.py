@@ -120,7 +120,7 @@ def sample(parts: Iterable[tuple[Array, Array | None, Array]], n_points: int) ->
     return np.hstack([*chosen, ends.T])
 
 
-def _are_whole(levels: Array, tolerance: float = 0.1) -> bool:
+def _are_whole(levels: Array, tolerance: float) -> bool:
     return not (np.abs(levels - np.rint(levels)) > tolerance).any()
 
 
@@ -147,9 +147,8 @@ def _band_scale(values: Array) -> tuple[float, float]:
         return low, 1.0
     if _FEWEST_LEVELS <= len(levels) <= 256:
         gaps = np.diff(levels)
-        step = gaps[
-            gaps < 1.5 * gaps.min()
-        ].mean()  # In float16, the least gap is well short of it.
+        # In float16, the least gap is well short of the step.
+        step = gaps[gaps < 1.5 * gaps.min()].mean()
         gain = min(np.rint(gaps / step).sum(), 256) / (high - low)
         if (high - low) * gain < 255.5 and _are_whole((levels - low) * gain, 0.15):
             return low, gain

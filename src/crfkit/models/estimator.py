@@ -1,6 +1,7 @@
 """What the scikit-learn estimators of sequences share."""
 
 import os
+from abc import ABC, abstractmethod
 from typing import Any, Self
 
 from sklearn.base import BaseEstimator
@@ -13,7 +14,7 @@ from crfkit.models.tagger import Candidate, Tagger
 from crfkit.models.training import Training
 
 
-class TaggerEstimator(BaseEstimator):  # type: ignore[misc]
+class TaggerEstimator(BaseEstimator, ABC):  # type: ignore[misc]
     n_jobs: int | None
 
     def fit(
@@ -64,8 +65,10 @@ class TaggerEstimator(BaseEstimator):  # type: ignore[misc]
         self.tagger_.n_jobs = self.n_jobs
         return self.tagger_
 
-    def _train(self, X: Any, y: Any, sample_weight: Any, dev: tuple[Any, Any] | None) -> Training:
-        raise NotImplementedError
+    @abstractmethod
+    def _train(
+        self, X: Any, y: Any, sample_weight: Any, dev: tuple[Any, Any] | None
+    ) -> Training: ...
 
     def _settings(self, kind: Any) -> Any:
         return kind(**{name: getattr(self, name) for name in kind.__dataclass_fields__})

@@ -3,18 +3,13 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, TypeAlias
 
-from crfkit.errors import InputError
+from crfkit.errors import InputError, whole_number
 from crfkit.features.encoder import TemplateSource
 
 VectorSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | None
-
-
-def check_whole(name: str, value: object, least: int, most: int = 2**31 - 1) -> None:
-    if not isinstance(value, Integral) or not least <= int(value) <= most:
-        raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}")
 
 
 def check_number(name: str, value: object, most: str) -> None:
@@ -46,10 +41,10 @@ class Settings:
         for name in ("start_end", "all_possible_states", "all_possible_transitions"):
             if getattr(self, name) not in (True, False):
                 raise InputError(f"{name} must be True or False, not {getattr(self, name)!r}")
-        check_whole("min_count", self.min_count, 0)
-        check_whole("patience", self.patience, 1)
+        whole_number("min_count", self.min_count, 0)
+        whole_number("patience", self.patience, 1)
         if self.max_iterations is not None:
-            check_whole("max_iterations", self.max_iterations, 1)
+            whole_number("max_iterations", self.max_iterations, 1)
 
 
 @dataclass(frozen=True)
@@ -74,9 +69,9 @@ class NetworkSettings:
     def __post_init__(self) -> None:
         check_number("learning_rate", self.learning_rate, "1")
         for name in ("epochs", "patience"):
-            check_whole(name, getattr(self, name), 1)
+            whole_number(name, getattr(self, name), 1)
         for name in ("max_vectors", "min_count"):
-            check_whole(name, getattr(self, name), 0)
-        check_whole("random_state", self.random_state, 0, 2**63)
+            whole_number(name, getattr(self, name), 0)
+        whole_number("random_state", self.random_state, 0, 2**63)
         if self.batch_size is not None:
-            check_whole("batch_size", self.batch_size, 1)
+            whole_number("batch_size", self.batch_size, 1)

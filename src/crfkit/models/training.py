@@ -17,10 +17,10 @@ from crfkit.models.parameters import choose_parameters
 from crfkit.models.progress import progress_bar
 from crfkit.models.schemes import SpanLabels
 from crfkit.models.settings import Settings
-from crfkit.models.stopping import EarlyStopping
+from crfkit.models.stopping import EarlyStopping, Weights
 from crfkit.models.tagger import Tagger
 from crfkit.models.weights import ChainWeights
-from crfkit.optimize import Iterate, minimize
+from crfkit.optimize import minimize
 
 
 class Training(NamedTuple):
@@ -32,6 +32,18 @@ class Training(NamedTuple):
     """The same for the development set's F1, if there was one."""
     best_iteration: int
     """The iteration whose weights the tagger has."""
+
+    @classmethod
+    def of(
+        cls,
+        tagger: Tagger,
+        n_weights: int,
+        objectives: list[float],
+        stopping: EarlyStopping[Any] | None,
+    ) -> "Training":
+        if stopping:
+            return cls(tagger, n_weights, objectives, stopping.scores, stopping.best_iteration)
+        return cls(tagger, n_weights, objectives, [], len(objectives) - 1)
 
 
 def _without_unused(encoder: Encoder, weights: ChainWeights) -> tuple[Encoder, ChainWeights]:
@@ -47,15 +59,16 @@ def _without_unused(encoder: Encoder, weights: ChainWeights) -> tuple[Encoder, C
     return dataclasses.replace(encoder, attributes=attributes), weights
 
 
-def _descend(
-    iterates: Iterable[Iterate],
-    likelihood: Likelihood,
-    stopping: EarlyStopping[Array] | None,
-    settings: Settings,
-) -> list[float]:
-    """Run the optimiser, leave the chosen weights in the table, and return the objectives."""
+def follow(
+    iterates: Iterable[tuple[Weights, float]],
+    stopping: EarlyStopping[Weights] | None,
+    limit: int | None,
+    verbose: bool,
+    unit: str = "iteration",
+) -> tuple[Weights, list[float]]:
+    """Run training to its end, and return the chosen weights and each step's objective."""
     objectives = []
-    with progress_bar(settings.verbose, settings.max_iterations) as show:
+    with progress_bar(verbose, limit, unit + " {}") as show:
         for iteration, (weights, objective) in enumerate(iterates):
             objectives.append(objective)
             figures = f"objective {objective:,.2f}"
@@ -63,10 +76,9 @@ def _descend(
                 stopping.observe(weights)
                 figures += f", dev F1 {stopping.scores[-1]:.2%}"
             show(iteration, figures)
-            if iteration == settings.max_iterations or (stopping and stopping.is_exhausted):
+            if iteration == limit or (stopping and stopping.is_exhausted):
                 break
-    likelihood.set_weights(stopping.best_weights if stopping else weights)
-    return objectives
+    return stopping.best_weights if stopping else weights, objectives
 
 
 def train(
@@ -119,13 +131,16 @@ def train(
         n_threads=n_threads,
         memory=memory,
     )
-    objectives = _descend(iterates, likelihood, stopping, settings)
-    del iterates, likelihood  # Free the optimiser's history before the weights are copied out.
+    chosen, objectives = follow(iterates, stopping, settings.max_iterations, settings.verbose)
+    likelihood.set_weights(chosen)
+    del (
+        iterates,
+        likelihood,
+        chosen,
+    )  # Free the optimiser's history before the weights are copied out.
 
     encoder, weights = _without_unused(
         encoder, ChainWeights.from_table(scorer, table, states, edges)
     )
     tagger = LinearTagger(labelled.names, scheme, encoder, weights, n_jobs=settings.n_jobs)
-    if stopping:
-        return Training(tagger, len(slots), objectives, stopping.scores, stopping.best_iteration)
-    return Training(tagger, len(slots), objectives, [], len(objectives) - 1)
+    return Training.of(tagger, len(slots), objectives, stopping)

@@ -1,8 +1,16 @@
-"""Whether PyTorch is running code in a way that compiled kernels cannot take part in."""
+"""Whether compiled kernels can take part: by the user's choice, and by how PyTorch runs code."""
 
 import torch
 
+from crfkit.errors import InputError
+
 OPERATOR_TAGS = (torch.Tag.cudagraph_unsafe,)  # Reading values waits for the device.
+
+
+def checked_backend(backend: str) -> str:
+    if backend not in ("auto", "torch"):
+        raise InputError(f"backend must be auto or torch, not {backend!r}")
+    return backend
 
 
 def is_exporting() -> bool:

@@ -60,7 +60,7 @@ class DenseCRF(BaseEstimator):  # type: ignore[misc]
     window, pool, dilation
         A convolutional CRF: messages pass only within `window` cells on each axis, which are
         `dilation` cells apart, and each the mean of `pool` points on each axis. None is all pairs.
-        Then `sigma_beta` defaults to 7, and `w1` and `w3` to 12 and -6 if it is wide, or 6 and 0.
+        A window makes the default `sigma_beta` 7, and `w1` and `w3` 12 and -6 if wide, or 6 and 0.
     steps, random_state
         How many gradient steps `fit` takes, and the seed of its samples.
     n_jobs

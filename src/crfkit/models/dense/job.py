@@ -20,7 +20,7 @@ from crfkit.dense.layers import Window, corner, extent, middle, whole
 from crfkit.dense.memory import Budget, TooLargeError, available_memory
 from crfkit.dense.pairwise import Pairwise, is_normalised
 from crfkit.dense.scene import Patch, Scene
-from crfkit.errors import InputError
+from crfkit.errors import InputError, whole_number
 from crfkit.models.dense.parameters import WEIGHTS, Parameters
 
 _MARGIN = 3.0  # Bandwidths of context around a tile.
@@ -75,7 +75,7 @@ class Job:
             raise InputError(
                 f"{name} must be one number or {len(self._scene.shape)}, not {sizes!r}"
             )
-        return [checks.whole_number(name, size, least, 2**31) for size in listed]
+        return [whole_number(name, size, least, 2**31) for size in listed]
 
     @property
     def convergence(self) -> Convergence:

@@ -15,7 +15,7 @@ from crfkit.dense.kernels import Kernel
 from crfkit.dense.pairwise import is_normalised
 from crfkit.dense.scene import Patch
 from crfkit.dense.sweep import Unary
-from crfkit.errors import InputError
+from crfkit.errors import InputError, whole_number
 
 WEIGHTS = ("w1", "w2", "w3")
 REACHES = ("sigma_alpha", "sigma_gamma", "sigma_delta")
@@ -64,7 +64,7 @@ class Parameters:
             sigmas = checks.lengths("sigma_beta", self.sigma_beta, max(1, per_band.size))
             plain["sigma_beta"] = sigmas if per_band.ndim else sigmas[0]
         plain["temperature"] = checks.number("temperature", self.temperature, *TEMPERATURES)
-        plain["iterations"] = checks.whole_number("iterations", self.iterations, 0, MAX_ITERATIONS)
+        plain["iterations"] = whole_number("iterations", self.iterations, 0, MAX_ITERATIONS)
         plain["tolerance"] = checks.number("tolerance", self.tolerance, 0, 1)
         plain["floor"] = checks.number("floor", self.floor, unaries.LOWEST_FLOOR, 1)
         is_normalised(self.normalization)

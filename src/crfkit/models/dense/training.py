@@ -19,7 +19,7 @@ from crfkit._native.jit import Array
 from crfkit._native.threads import map_items
 from crfkit.dense import checks
 from crfkit.dense.intensity import Intensity
-from crfkit.errors import InputError
+from crfkit.errors import InputError, whole_number
 from crfkit.models.dense.backpropagation import Refinement
 from crfkit.models.dense.examples import Example, Sample, mean_iou
 from crfkit.models.dense.parameters import MAX_BIAS, REACHES, TEMPERATURES, WEIGHTS, Parameters
@@ -134,9 +134,9 @@ class Trainer:
 
     def fit(self, examples: Sequence[Example]) -> tuple[Parameters, Scores]:
         """The learned parameters, or the start if they do no better on the training images."""
-        checks.whole_number("steps", self.steps, 1, 10**6)
+        whole_number("steps", self.steps, 1, 10**6)
         if self.seed is not None:
-            checks.whole_number("the random seed", self.seed, 0, 2**63)
+            whole_number("the random seed", self.seed, 0, 2**63)
         if self.start.normalization != "symmetric":
             raise InputError('fitting needs normalization="symmetric"')
         bare = Parameters(w1=0, w2=0, iterations=0, value_range=self.start.value_range)

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
-from crfkit.errors import InputError
-from crfkit.models.settings import NetworkSettings, check_number, check_whole
+from crfkit.errors import InputError, whole_number
+from crfkit.models.settings import NetworkSettings, check_number
 from crfkit.nn.chain.layer import CRF
 
 PADDING, UNKNOWN = 0, 1
@@ -79,7 +79,7 @@ class BiLSTMCRF(nn.Module):
             "num_layers": num_layers,
         }
         for name, size in self.sizes.items():
-            check_whole(name, size, 1, MAX_LAYERS if name == "num_layers" else MAX_SIZE)
+            whole_number(name, size, 1, MAX_LAYERS if name == "num_layers" else MAX_SIZE)
             self.sizes[name] = int(size)
         check_number("dropout", dropout, "0.99")
         check_number("word_dropout", word_dropout, "0.99")
@@ -211,7 +211,7 @@ def _padded(ids: Any) -> Any:
 
 
 def _embedding(name: str, count: int, size: int) -> nn.Embedding:
-    check_whole(name, count, 2)
+    whole_number(name, count, 2)
     # Small weights let the few updates that a rare word gets outweigh its random start.
     weights = torch.empty(count, size).uniform_(-0.2, 0.2)
     weights[PADDING] = 0

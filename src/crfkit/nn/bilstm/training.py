@@ -1,5 +1,6 @@
 """Training a BiLSTM-CRF, from users' sequences to a `Tagger`."""
 
+import itertools
 import math
 from typing import Any
 
@@ -9,11 +10,10 @@ from torch import Tensor
 
 from crfkit._native.jit import Array
 from crfkit.models.examples import Examples, dev_examples, training_examples
-from crfkit.models.progress import progress_bar
 from crfkit.models.schemes import SpanLabels
 from crfkit.models.settings import NetworkSettings
 from crfkit.models.stopping import EarlyStopping
-from crfkit.models.training import Training
+from crfkit.models.training import Training, follow
 from crfkit.nn.bilstm.network import BiLSTMCRF
 from crfkit.nn.bilstm.process import seeded, torch_work
 from crfkit.nn.bilstm.tagger import NetworkTagger, network_for
@@ -123,20 +123,9 @@ def train(
             stopping = EarlyStopping(
                 lambda: [tagger.scores(encoded).viterbi()], gold, settings.patience
             )
-        objectives = []
-        with progress_bar(settings.verbose, settings.epochs, "epoch {}") as show:
-            for epoch in range(settings.epochs + 1):
-                objectives.append(learner.epoch(learns=epoch > 0))
-                figures = f"objective {objectives[-1]:,.2f}"
-                if stopping:
-                    stopping.observe(weights)
-                    figures += f", dev F1 {stopping.scores[-1]:.2%}"
-                show(epoch, figures)
-                if stopping and stopping.is_exhausted:
-                    break
+        epochs = ((weights, learner.epoch(learns=epoch > 0)) for epoch in itertools.count())
+        chosen, objectives = follow(epochs, stopping, settings.epochs, settings.verbose, "epoch")
     tagger.network.zero_grad()
+    tagger.network.load_state_dict(chosen, strict=False)
     n_weights = sum(value.numel() for value in weights.values())
-    if stopping:
-        tagger.network.load_state_dict(stopping.best_weights, strict=False)
-        return Training(tagger, n_weights, objectives, stopping.scores, stopping.best_iteration)
-    return Training(tagger, n_weights, objectives, [], len(objectives) - 1)
+    return Training.of(tagger, n_weights, objectives, stopping)

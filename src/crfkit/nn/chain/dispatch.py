@@ -16,8 +16,6 @@ from crfkit.nn.chain import cpu, plain
 from crfkit.nn.chain.inputs import REDUCTIONS, Chains
 from crfkit.nn.tracing import OPERATOR_TAGS, is_exporting, is_traced
 
-BACKENDS = ("auto", "torch")
-
 _NO_GRADIENTS = (None,) * (len(Chains._fields) - 4)
 _CHAINS = (
     "Tensor emissions, Tensor transitions, Tensor start, Tensor end, "

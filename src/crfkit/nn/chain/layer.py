@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from crfkit.chain.batch import check_nbest
+from crfkit.chain.batch import MAX_NBEST
 from crfkit.chain.packing import SKIP
-from crfkit.errors import InputError
+from crfkit.errors import InputError, whole_number
 from crfkit.models.labels import MAX_LABELS
 from crfkit.nn.chain import constraints, dispatch, plain
 from crfkit.nn.chain.inputs import REDUCTIONS, Chains
+from crfkit.nn.tracing import checked_backend
 
 _ABSORBING = 1e6  # A token whose scores are all so large would round the others out of log Z.
 
@@ -68,9 +69,11 @@ class CRF(nn.Module):
             )
         if names is not None and len(names) != count:
             raise InputError(f"there are {len(names)} label_names for {count} labels")
-        if backend not in dispatch.BACKENDS:
-            raise InputError(f"backend must be {' or '.join(dispatch.BACKENDS)}, not {backend!r}")
-        self.num_labels, self.label_names, self.backend = int(count), names, backend
+        self.num_labels, self.label_names, self.backend = (
+            int(count),
+            names,
+            checked_backend(backend),
+        )
         self.scheme = constraints.scheme_of(names, scheme)
         given = {
             "forbidden": forbidden,
@@ -143,7 +146,7 @@ class CRF(nn.Module):
 
         Past a row's last legal one, the labels are all -100 and the score is -inf.
         """
-        check_nbest(n)
+        whole_number("n", n, 1, MAX_NBEST)
         chains = self._chains(emissions, mask, transitions)
         labels = dispatch.paths(chains, self.backend, n)
         exists = (labels != SKIP).any(2) | (torch.arange(n, device=labels.device) == 0)

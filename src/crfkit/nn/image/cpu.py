@@ -21,7 +21,7 @@ def array(tensor: Tensor) -> Array:
     return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
 
 
-def parameters_of(field: Field, setup: Setup) -> Parameters:
+def _parameters(field: Field, setup: Setup) -> Parameters:
     weights, *logs, bias, compatibility = map(array, field[2:-1])
     reaches, widths, temperature = (np.exp(x, dtype=np.float64).tolist() for x in logs)
     kernels: dict[str, Any] = dict(zip(WEIGHTS, [*weights.tolist(), 0.0], strict=False))
@@ -57,7 +57,7 @@ def forward(
 ) -> tuple[Tensor, list[Refinement]]:
     """The refined logits, and if it `remembers`, what `backward` needs."""
     parameters, logits, images = (
-        parameters_of(field, setup),
+        _parameters(field, setup),
         array(field.logits),
         array(field.image),
     )

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from crfkit.dense import checks, intensity, kernels
 from crfkit.dense.cells import Stencil
 from crfkit.dense.unaries import LOWEST_FLOOR
-from crfkit.errors import InputError
+from crfkit.errors import InputError, whole_number
 from crfkit.models.dense.parameters import (
     MAX_BIAS,
     NAMES,
@@ -22,9 +22,9 @@ from crfkit.models.dense.parameters import (
     Parameters,
 )
 from crfkit.models.dense.refiner import Refiner
-from crfkit.nn.chain.dispatch import BACKENDS
 from crfkit.nn.image import dispatch
 from crfkit.nn.image.inputs import Field, Setup, parse_setup
+from crfkit.nn.tracing import checked_backend
 
 if TYPE_CHECKING:
     from crfkit.models.dense import estimator
@@ -47,7 +47,7 @@ class _MeanField(nn.Module):
 
     def __init__(self, num_labels: int, *, spacing: Any = None, **parameters: Any) -> None:
         super().__init__()
-        self.num_labels = checks.whole_number("num_labels", num_labels, 1, checks.MAX_CLASSES)
+        self.num_labels = whole_number("num_labels", num_labels, 1, checks.MAX_CLASSES)
         if unknown := parameters.keys() - set(NAMES):
             raise InputError(f"{min(unknown)} is no parameter of {type(self).__name__}")
         start = Parameters(**self._DEFAULTS | parameters).settled(intensity.COLOUR, True)
@@ -234,6 +234,4 @@ class ConvCRF(_MeanField):
 
     def __init__(self, num_labels: int, *, backend: str = "auto", **options: Any) -> None:
         super().__init__(num_labels, **options)
-        if backend not in BACKENDS:
-            raise InputError(f"backend must be {' or '.join(BACKENDS)}, not {backend!r}")
-        self.backend = backend
+        self.backend = checked_backend(backend)
