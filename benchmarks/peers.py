@@ -7,11 +7,11 @@ import time
 import corpora
 
 
-def train_crfsuite(X, y, model, **parameters):
+def train_crfsuite(X, y, model, algorithm="lbfgs", **parameters):
     """Return the objective and the seconds of each iteration."""
     import pycrfsuite
 
-    trainer = pycrfsuite.Trainer(verbose=False)
+    trainer = pycrfsuite.Trainer(algorithm, verbose=False)
     for x, labels in zip(X, y, strict=True):
         trainer.append(x, labels)
     trainer.set_params(parameters)
@@ -25,12 +25,17 @@ def crfsuite_file_to_model(corpus, template, model):
     return train_crfsuite(X, corpora.column(sequences, -1), model, c2=1.0)
 
 
-def wapiti_training_seconds(corpus, template, iterations):
+def wapiti_training_seconds(corpus, template, iterations, kind="crf"):
     import wapiti
 
     with open(template) as patterns:
         model = wapiti.Model(
-            patterns=patterns.read(), nthread=2, maxiter=int(iterations), rho1=0.0, rho2=2.0
+            patterns=patterns.read(),
+            type=kind,
+            nthread=2,
+            maxiter=int(iterations),
+            rho1=0.0,
+            rho2=2.0,
         )
     for rows in corpora.read(corpus):
         model.add_training_sequence("\n".join(map(" ".join, rows)))

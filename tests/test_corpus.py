@@ -18,7 +18,7 @@ CONLLU = (
 def read(folder, content, name="f.txt", asked=None, **options):
     (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
     block = corpus.read_corpus(folder / name, **options)
-    tokens, labels, _ = block.select(asked or Reading(), None, with_labels=True)
+    tokens, labels, *_ = block.select(asked or Reading(), None, with_labels=True)
     if block.format == "jsonl":
         return tokens, labels
     return (

@@ -194,7 +194,7 @@ GOOD = [{"a": 1}]
         ([["a"], ["b"]], [["X"], ["X", "Y"]], {}, "sequence 1: 1 token but 2 labels"),
         (["a", "b"], ["X", "Y"], {}, "sequence 0: X must be a list of sequences"),
         ([[]], [[]], {}, "no tokens"),
-        ([["a"], ["b", "c"]], [["X"], ["X", None]], {}, "sequence 1, token 1: a label"),
+        ([["a"], ["b", "c"]], [["X"], ["X", 0.5]], {}, "sequence 1, token 1: a label"),
         ([["a"]], [[float("nan")]], {}, "sequence 0, token 0: a label"),
         (
             [GOOD] * 3000 + [[{"a": np.nan}]],

@@ -17,6 +17,7 @@ def attributes(template, X, then=None):
     """The state attributes of each token of X, or of `then` after training on X."""
     sequences = as_sequences("X", X)
     encoder = Encoder.for_training(sequences, template)
+    encoder.count(sequences)
     features = encoder.encode_all(sequences, grow=True)
     if then:
         features = encoder.encode_all(as_sequences("X", then), grow=False)

@@ -1,7 +1,6 @@
 """The optimum that training finds, against enumeration and against CRFsuite."""
 
 import itertools
-from functools import partial
 
 import naive
 import numpy as np
@@ -230,7 +229,7 @@ def test_the_optimiser_solves_a_separable_elastic_net(size, n_threads):
 def test_conll2000_reaches_crfsuites_optimum(public_data):
     from crfkit.formats.blocks import Reading
     from crfkit.formats.corpus import read_corpus
-    from crfkit.models.files import evaluate_on, train_on
+    from crfkit.models.files import evaluate_on, learn_from
     from crfkit.models.settings import Settings
     from crfkit.models.training import train
 
@@ -238,11 +237,10 @@ def test_conll2000_reaches_crfsuites_optimum(public_data):
     settings = Settings(
         template=public_data / "formats/crfpp/templates/chunking.template", **AS_CRFSUITE
     )
-    result = train_on(
-        partial(train, settings), Reading(), read_corpus(corpus / "train.txt.gz"), None
-    )
+    block = read_corpus(corpus / "train.txt.gz")
+    result, _ = learn_from(lambda X, y, _: train(settings, X, y), Reading(), block, None)
     assert result.n_weights == 456_468  # Both figures are python-crfsuite's, on the same strings.
-    assert_allclose(result.objectives[-1], 12887.22, rtol=1e-4)
+    assert_allclose(result.history.objectives[-1], 12887.22, rtol=1e-4)
     assert evaluate_on(result.tagger, Reading(), read_corpus(corpus / "test.txt.gz")).f1 > 0.935
 
 

@@ -8,24 +8,40 @@ from crfkit.errors import InputError, NoLegalPathError
 if TYPE_CHECKING:
     from crfkit import chain, dense
     from crfkit import nn as nn
+    from crfkit.features.functions import START, STOP
     from crfkit.loading import load
-    from crfkit.models.crf import CRF
+    from crfkit.models.crf import CRF, MEMM
     from crfkit.models.dense.estimator import DenseCRF
     from crfkit.models.dense.refiner import Refiner, refine
+    from crfkit.models.hmm.estimator import HMM
+    from crfkit.models.maxent.estimator import MaxEnt
     from crfkit.models.metrics import evaluate
     from crfkit.models.tagger import Tagger
+    from crfkit.models.words.estimator import Segmenter
+    from crfkit.views.contest import compare
+    from crfkit.views.explanation import explain
+    from crfkit.views.report import inspect
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "CRF",
+    "HMM",
+    "MEMM",
+    "START",
+    "STOP",
     "DenseCRF",
     "InputError",
+    "MaxEnt",
     "NoLegalPathError",
     "Refiner",
+    "Segmenter",
     "Tagger",
     "chain",
+    "compare",
     "dense",
     "evaluate",
+    "explain",
+    "inspect",
     "load",
     "refine",
 ]
@@ -33,6 +49,15 @@ __all__ = [
 # Imported on first use: scikit-learn alone takes longer to load than `crfkit tag` takes to run.
 _HOMES = {
     "CRF": "crfkit.models.crf",
+    "HMM": "crfkit.models.hmm.estimator",
+    "MEMM": "crfkit.models.crf",
+    "MaxEnt": "crfkit.models.maxent.estimator",
+    "START": "crfkit.features.functions",
+    "STOP": "crfkit.features.functions",
+    "Segmenter": "crfkit.models.words.estimator",
+    "compare": "crfkit.views.contest",
+    "explain": "crfkit.views.explanation",
+    "inspect": "crfkit.views.report",
     "DenseCRF": "crfkit.models.dense.estimator",
     "Refiner": "crfkit.models.dense.refiner",
     "Tagger": "crfkit.models.tagger",

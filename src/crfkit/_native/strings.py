@@ -109,6 +109,12 @@ def _hash(data: Array, starts: Array, ends: Array, hashes: Array) -> None:
         hashes[i] = scramble(state) >> np.uint64(33)
 
 
+def hashes(strings: Strings) -> Array:
+    codes = np.empty(len(strings.starts), np.int32)
+    _hash(*strings, codes)
+    return codes
+
+
 @kernel
 def _look_up(
     data: Array,
@@ -195,9 +201,7 @@ class StringTable:
         return self._ids(strings, grow=False)
 
     def _ids(self, strings: Strings, grow: bool) -> Array:
-        ids = np.empty(len(strings.starts), np.int32)
-        _hash(*strings, ids)
-        done = 0
+        ids, done = hashes(strings), 0
         while True:
             done, self._size = _look_up(
                 *strings, ids, done, self._slots, self._data, self._offsets, self._size, grow

@@ -161,7 +161,8 @@ class Batch:
         reason = "no legal path: every labelling up to here is forbidden by a score of -inf"
         return NoLegalPathError(reason, token=token).within(self.offsets)
 
-    def _exponentiate(self, scores: Array) -> tuple[Array, Array]:
+    def exponentiate(self, scores: Array) -> tuple[Array, Array]:
+        """exp(scores - shifts), and the shifts: the maximum for each index of the first axis."""
         out, shifts = aligned_empty(scores.shape, scores.dtype), np.empty(len(scores), scores.dtype)
         rows = (len(scores), scores.size // max(1, len(scores)))
         scaled.exponentiate(scores.reshape(rows), out.reshape(rows), shifts, self.tile)
@@ -172,8 +173,8 @@ class Batch:
         dtype, n_sequences = self.emissions.dtype, len(self.offsets) - 1
         n_labels, width = self.transitions.shape[1:]
         weights = np.ones(n_sequences) if weights is None else weights
-        nodes, node_shifts = self._exponentiate(self.emissions)
-        steps, step_shifts = self._exponentiate(self.transitions)
+        nodes, node_shifts = self.exponentiate(self.emissions)
+        steps, step_shifts = self.exponentiate(self.transitions)
         flipped = aligned_empty((1, n_labels, width), dtype)
         n_edges = {"none": 0, "sum": 1, "each": len(nodes)}[mode]
         edges = np.zeros((n_edges, n_labels, width), dtype)

@@ -100,3 +100,11 @@ def from_matrices(
     length = len(scores) - 1
     transitions = np.array(scores[1:-1]).reshape(length - 1, n_labels, n_labels)
     return Scores(np.zeros((length, n_labels)), transitions, scores[0][start], scores[-1][:, stop])
+
+
+def to_matrices(emissions: Array, transitions: Array, start: Array, end: Array) -> list[Array]:
+    """The inverse of `from_matrices`. The first matrix has one row, and the last one column."""
+    if not len(emissions):
+        raise InputError("an empty sequence has no matrices")
+    steps = np.exp(transitions + emissions[1:, None])
+    return [np.exp(start + emissions[:1]), *steps, np.exp(end)[:, None]]

@@ -10,25 +10,28 @@ from pathlib import Path
 from typing import IO, Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
 from crfkit import __version__
 from crfkit.chain.batch import MAX_NBEST
-from crfkit.cli import images, training
+from crfkit.cli import images, inspection, training
 from crfkit.cli.common import (
     Columns,
     Corpus,
     Encoding,
     Format,
     LabelColumn,
+    Model,
     Threads,
     asked_reading,
     check_output,
+    corpus_for,
 )
 from crfkit.cli.report import format_evaluation
+from crfkit.errors import InputError
 from crfkit.features.default_template import default_template
 from crfkit.formats.columns import MAX_COLUMNS
-from crfkit.formats.corpus import STANDARD_INPUT, read_corpus, stream_corpus
+from crfkit.formats.corpus import STANDARD_INPUT, stream_corpus
 from crfkit.formats.text import atomic_output
 from crfkit.loading import TAGGING, load_for
 from crfkit.models import files
@@ -40,8 +43,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-
-Model = Annotated[Path, Argument(help="A model file.")]
 
 
 def _show_version(is_asked: bool) -> None:
@@ -94,17 +95,32 @@ def tag(
     nbest: Annotated[
         int | None, Option(min=1, max=MAX_NBEST, help="Give this many labellings of each sequence.")
     ] = None,
+    entities: Annotated[
+        bool, Option("--entities", help="Write each sequence's spans and confidences, as JSON.")
+    ] = False,
+    partial: Annotated[
+        bool, Option("--partial", help="Keep to the input's labels, where _ is any and A|B either.")
+    ] = False,
     label_column: LabelColumn = None,
     columns: Columns = None,
     format: Format = None,
     encoding: Encoding = "utf-8",
     threads: Threads = None,
 ) -> None:
-    """Write the input with a predicted label for each token."""
+    """Write the input with a predicted label for each token, or with spaces between its words."""
     tagger, asked = load_for(TAGGING, model, threads), asked_reading(label_column, columns)
+    as_words = tagger.task == "segment"
+    if entities and (marginals or nbest):
+        raise InputError("--entities goes with neither --marginals nor --nbest")
+    if partial and as_words:
+        raise InputError("a segmenter takes no --partial: a space in its input always ends a word")
     with _text_output(output, model) as stream:
-        for block in stream_corpus(corpus, format, encoding, files.widest(tagger)):
-            stream.write(files.tag_block(tagger, asked, block, marginals, nbest))
+        for block in stream_corpus(corpus, format, encoding, files.widest(tagger), as_words):
+            block.is_partial = partial
+            if entities:
+                stream.write(files.list_entities(tagger, asked, block))
+            else:
+                stream.write(files.tag_block(tagger, asked, block, marginals, nbest))
             stream.flush()
 
 
@@ -121,10 +137,14 @@ def evaluate(
 ) -> None:
     """Score a model on a labelled corpus, as conlleval does."""
     tagger, asked = load_for(TAGGING, model, threads), asked_reading(label_column, columns)
-    block = read_corpus(corpus, format, encoding, files.widest(tagger))
+    block = corpus_for(tagger, corpus, format, encoding)
     result = files.evaluate_on(tagger, asked, block)
     text = json.dumps(result.as_dict(), indent=2) if as_json else format_evaluation(result)
     typer.echo(text.encode())
+
+
+app.command()(inspection.inspect)
+app.command()(inspection.compare)
 
 
 @app.command("template")

@@ -2,20 +2,34 @@
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from crfkit.errors import InputError
-from crfkit.formats.blocks import Reading
+from crfkit.features.sequences import Sequences
+from crfkit.formats.blocks import Block, Reading
+from crfkit.formats.corpus import read_corpus
+from crfkit.models import files
+from crfkit.models.tagger import Tagger
+from crfkit.models.words import segmenter
 
 Threads = Annotated[int | None, Option(help="How many threads. [default: all cores]")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show only warnings and errors.")]
 Corpus = Annotated[
     Path, Argument(help="Columns, CoNLL-U or JSON Lines, gzipped or not; - is standard input.")
 ]
+Model = Annotated[Path, Argument(help="A model file.")]
+Segment = Annotated[
+    bool,
+    Option("--segment", help="Learn to divide text into words, from spaced lines or CoNLL-U."),
+]
 Format = Annotated[
-    str | None, Option(help="columns, tsv, conllu or jsonl. [default: as the file shows]")
+    str | None,
+    Option(
+        help="columns, tsv, conllu or jsonl; to segment, text or conllu. "
+        "[default: as the file shows]"
+    ),
 ]
 Encoding = Annotated[str, Option(help="The input's encoding. Output is always UTF-8.")]
 LabelColumn = Annotated[
@@ -36,6 +50,22 @@ Columns = Annotated[
 
 def asked_reading(label_column: str | None, columns: str | None) -> Reading:
     return Reading(label=label_column, columns=tuple(columns.split(",")) if columns else None)
+
+
+def corpus_for(tagger: Tagger, path: Path, format: str | None, encoding: str) -> Block:
+    return read_corpus(path, format, encoding, files.widest(tagger), tagger.task == "segment")
+
+
+def feature_settings(sequences: Sequences, template: str | None, segment: bool) -> dict[str, Any]:
+    """The defaults that follow from a file: its columns are for a template, not attributes."""
+    settings: dict[str, Any] = {}
+    if segment:
+        settings = {**segmenter.DEFAULTS, "template": segmenter.TEMPLATE, "scheme": "BMES"}
+    elif sequences.first_token()[0] == "list":
+        settings["template"] = "default"
+    if template is not None:
+        settings["template"] = template if template == "default" else Path(template)
+    return settings
 
 
 def check_output(output: Path, *inputs: Path | None) -> None:

@@ -1,8 +1,5 @@
 """The command that trains a tagger."""
 
-import dataclasses
-import enum
-import functools
 import logging
 import sys
 import time
@@ -11,6 +8,7 @@ from typing import Annotated, Any
 
 from typer import Context, Option
 
+from crfkit.cli import models
 from crfkit.cli.common import (
     Columns,
     Corpus,
@@ -18,48 +16,78 @@ from crfkit.cli.common import (
     Format,
     LabelColumn,
     Quiet,
+    Segment,
     Threads,
     asked_reading,
     check_output,
+    feature_settings,
 )
+from crfkit.cli.models import Kind
 from crfkit.errors import InputError, plural
 from crfkit.features.sequences import Sequences
+from crfkit.formats.blocks import Block
 from crfkit.formats.corpus import read_corpus
-from crfkit.models import files, training
-from crfkit.models.settings import NetworkSettings, Settings
+from crfkit.loading import TAGGING, load_for
+from crfkit.models import files
+from crfkit.models import search as searching
+from crfkit.models.settings import ALGORITHMS, MarkovSettings, NetworkSettings, Settings
+from crfkit.models.training import EPOCHS, Training
+from crfkit.views.page import Table
 
 _log = logging.getLogger("crfkit")
 
 
-class Kind(enum.StrEnum):
-    CRF = "crf"
-    BILSTM_CRF = "bilstm-crf"
+def _was_typed(context: Context, name: str) -> bool:
+    source = context.get_parameter_source(name)
+    return source is not None and source.name == "COMMANDLINE"
 
 
-_SETTINGS: dict[Kind, Any] = {Kind.CRF: Settings, Kind.BILSTM_CRF: NetworkSettings}
+def _transition(flag: str, text: str, form: str) -> tuple[tuple[str, ...], list[float]]:
+    parts = text.split()
+    try:
+        if len(parts) == len(form.split()):
+            return tuple(parts[:2]), list(map(float, parts[2:]))
+    except ValueError:
+        pass
+    raise InputError(f"{flag} takes '{form}', in quotes, not {text!r:.60}")
 
 
-def _settings(context: Context, kind: Kind, **shared: Any) -> Any:
-    """The settings that the user typed. One that this model would ignore is an error."""
-    typed = {}
+def _typed(context: Context, kind: Kind) -> dict[str, Any]:
+    """The options of a model that the user typed, as its settings have them."""
+    typed: dict[str, Any] = {}
     for option in context.command.params:
-        name, source = str(option.name), context.get_parameter_source(str(option.name))
-        owners = [k for k, settings in _SETTINGS.items() if name in settings.__dataclass_fields__]
-        if owners and source and source.name == "COMMANDLINE":
-            if kind not in owners:
-                raise InputError(f"{option.opts[0]} is an option of --model {owners[0]}")
+        name = str(option.name)
+        if any(name in names for names in models.OPTIONS.values()) and _was_typed(context, name):
+            models.check_option(kind, context.params["algorithm"], name, option.opts[0])
             typed[name] = context.params[name]
-    return _SETTINGS[kind](**typed | shared)
+    if "folds" in typed and not typed.get("search"):
+        raise InputError("--folds is an option of --search")
+    forbidden, pinned = (typed.get(f"{x}_transitions", ()) for x in ("forbidden", "pinned"))
+    typed["forbidden_transitions"] = [_transition("--forbid", x, "FROM TO")[0] for x in forbidden]
+    pins = (_transition("--pin", text, "FROM TO WEIGHT") for text in pinned)
+    typed["pinned_transitions"] = {pair: weight for pair, (weight,) in pins}
+    typed.pop("template", None)
+    return typed | {name: typed[name][-1] for name in ("c1", "c2") if name in typed}
 
 
-def _train(settings: Any, sequences: Sequences, gold: Any, dev: Any) -> training.Training:
-    if isinstance(settings, NetworkSettings):
-        from crfkit.nn.bilstm.training import train
+def _report(block: Block, training: Training, unit: str) -> None:
+    tagger, n_weights, (objectives, dev_scores, best) = training
+    _log.info(
+        f"{plural(len(block.offsets) - 1, 'sequence')}, {plural(block.offsets[-1], 'token')}, "
+        f"{plural(len(tagger.labels), 'label')} (scheme {tagger.scheme or 'none'}), "
+        f"{plural(n_weights, 'weight')}."
+    )
+    kept = f" Kept {unit} {best}, with dev F1 {dev_scores[best]:.2%}." if dev_scores else ""
+    _log.info(f"{plural(len(objectives) - 1, unit)}, objective {objectives[best]:.2f}.{kept}")
 
-        return train(settings, sequences, gold, dev=dev)
-    if settings.template is None and sequences.first_token()[0] == "list":
-        settings = dataclasses.replace(settings, template="default")
-    return training.train(settings, sequences, gold, dev=dev)
+
+def _search(settings: Settings, examples: Any, dev: Any, c1: Any, c2: Any, folds: int) -> Training:
+    grid = c1 or searching.C1_GRID, c2 or searching.C2_GRID
+    trials, training = searching.search(settings, examples[0], examples[1], None, dev, *grid, folds)
+    rows = [[f"{t.c1:g}", f"{t.c2:g}", f"{t.f1:.2%}", f"{t.accuracy:.2%}"] for t in trials]
+    _log.info(Table(["c1", "c2", "F1", "accuracy"], rows).text())
+    _log.info(f"Chose --c1 {trials[0].c1:g} --c2 {trials[0].c2:g}.")
+    return training
 
 
 def train(
@@ -67,8 +95,9 @@ def train(
     corpus: Corpus,
     output: Annotated[Path, Option("--output", "-o", help="The model file to write.")],
     model: Annotated[
-        Kind, Option(help="A linear-chain CRF on features, or on a neural network.")
+        Kind, Option(help="A CRF, a simpler relative of it, or a CRF on a neural network.")
     ] = Kind.CRF,
+    segment: Segment = False,
     dev: Annotated[
         Path | None, Option(help="Keep the weights with the best F1 on this corpus.")
     ] = None,
@@ -86,8 +115,43 @@ def train(
     template: Annotated[
         str | None, Option(help="crf: a CRF++ or Wapiti template file. [default: the built-in one]")
     ] = None,
-    c1: Annotated[float, Option(help="crf: the L1 penalty.")] = Settings.c1,
-    c2: Annotated[float, Option(help="crf: the L2 penalty.")] = Settings.c2,
+    c1: Annotated[list[float] | None, Option(help="crf: the L1 penalty. [default: 0]")] = None,
+    c2: Annotated[
+        list[float] | None, Option(help="crf: the L2 penalty. [default: 1; to segment, 0.03]")
+    ] = None,
+    search: Annotated[
+        bool,
+        Option("--search", help="crf: try each --c1 and --c2 given, or a grid, and keep the best."),
+    ] = False,
+    folds: Annotated[
+        int, Option(help="crf: the folds of a --search that has no --dev.")
+    ] = searching.FOLDS,
+    algorithm: Annotated[str, Option(help=f"crf: {', '.join(ALGORITHMS)}.")] = Settings.algorithm,
+    aggressiveness: Annotated[
+        float, Option(help="crf: the largest step of pa.")
+    ] = Settings.aggressiveness,
+    variance: Annotated[float, Option(help="crf: arow's first variance.")] = Settings.variance,
+    forbidden_transitions: Annotated[
+        list[str] | None,
+        Option(
+            "--forbid",
+            metavar="'FROM TO'",
+            help="crf: forbid a transition. START and STOP are the ends.",
+        ),
+    ] = None,
+    pinned_transitions: Annotated[
+        list[str] | None,
+        Option("--pin", metavar="'FROM TO WEIGHT'", help="crf: fix a transition's weight."),
+    ] = None,
+    partial: Annotated[
+        bool, Option("--partial", help="crf, hmm: the label _ is any label, and A|B is either.")
+    ] = False,
+    warm_start: Annotated[
+        Path | None, Option(help="crf, hmm: start from this model, to train on all the data.")
+    ] = None,
+    update: Annotated[
+        Path | None, Option(help="crf: teach this model new data, and keep what it knows.")
+    ] = None,
     start_end: Annotated[
         bool, Option(help="crf: weights for a sequence's first and last label.")
     ] = Settings.start_end,
@@ -98,11 +162,25 @@ def train(
         bool, Option(help="crf: weights for transitions that the corpus lacks.")
     ] = Settings.all_possible_transitions,
     max_iterations: Annotated[
-        int | None, Option(help="crf: stop after so many. [default: until converged]")
+        int | None,
+        Option(
+            help=f"crf, hmm: stop after so many. [default: until converged; "
+            f"online, {EPOCHS} epochs; "
+            f"hmm, {MarkovSettings.max_iterations}]"
+        ),
     ] = None,
     tolerance: Annotated[
         float, Option(help="crf: stop within this relative distance of the optimum.")
     ] = Settings.tolerance,
+    smoothing: Annotated[
+        float, Option(help="hmm: the count that is added to what was seen.")
+    ] = MarkovSettings.smoothing,
+    n_states: Annotated[
+        int | None, Option("--states", help="hmm: learn so many states from unlabelled tokens.")
+    ] = None,
+    unlabelled: Annotated[
+        bool, Option("--unlabelled", help="hmm: with --warm-start, read no labels.")
+    ] = False,
     epochs: Annotated[
         int, Option(help="bilstm-crf: passes over the corpus.")
     ] = NetworkSettings.epochs,
@@ -129,7 +207,7 @@ def train(
         Option(help="bilstm-crf: sequences a step. [default: 32, or fewer for a small corpus]"),
     ] = None,
     random_state: Annotated[
-        int, Option("--seed", help="bilstm-crf: the random seed.")
+        int, Option("--seed", help="The random seed.")
     ] = NetworkSettings.random_state,
     label_column: LabelColumn = None,
     columns: Columns = None,
@@ -138,27 +216,47 @@ def train(
     threads: Threads = None,
     quiet: Quiet = False,
 ) -> None:
-    """Train a tagger on a labelled corpus."""
+    """Train a tagger on a corpus. Most options of crf are those of memm and maxent too."""
     started = time.perf_counter()
     if quiet:
         _log.setLevel(logging.WARNING)
-    settings = _settings(context, model, n_jobs=threads, verbose=not quiet and sys.stderr.isatty())
-    template_file = None if template in (None, "default") else Path(str(template))
-    if template_file:
-        settings = dataclasses.replace(settings, template=template_file)
-    check_output(output, corpus, dev, template_file, vectors)
-    block = read_corpus(corpus, format, encoding)
-    dev_block = read_corpus(dev, format, encoding) if dev else None
-    tagger, n_weights, objectives, dev_scores, best = files.train_on(
-        functools.partial(_train, settings), asked_reading(label_column, columns), block, dev_block
-    )
-    tagger.save(output)
-    _log.info(
-        f"{plural(len(block.offsets) - 1, 'sequence')}, {plural(block.offsets[-1], 'token')}, "
-        f"{plural(len(tagger.labels), 'label')} (scheme {tagger.scheme or 'none'}), "
-        f"{plural(n_weights, 'weight')}."
-    )
-    unit = "iteration" if model == Kind.CRF else "epoch"
-    kept = f" Kept {unit} {best}, with dev F1 {dev_scores[best]:.2%}." if dev_scores else ""
-    _log.info(f"{plural(len(objectives) - 1, unit)}, objective {objectives[best]:.2f}.{kept}")
+    start = warm_start or update
+    if sum(map(bool, (warm_start, update, search))) > 1:
+        raise InputError("give only one of --warm-start, --update and --search")
+    earlier = load_for(TAGGING, start, threads) if start else None
+    if earlier:
+        if _was_typed(context, "model") and model != earlier.kind:
+            raise InputError(f"{start}: this model's kind is {earlier.kind}, not {model}")
+        if segment and earlier.task != "segment":
+            raise InputError(f"{start}: this model is not a word segmenter")
+        model, segment = Kind(earlier.kind), earlier.task == "segment"
+    typed = _typed(context, model) | {"is_partial": bool(update), "n_jobs": threads}
+    typed["verbose"] = not quiet and sys.stderr.isatty()
+    models.settings_for(model, typed)  # A bad one is refused before the corpus is read.
+    with_labels = not (unlabelled or (n_states is not None and not partial))
+    if segment and (partial or not with_labels or scheme != "auto"):
+        raise InputError("--segment takes its labels, and their scheme, from the spaces")
+    check_output(output, corpus, dev, Path(template) if template else None, vectors)
+    widest = files.widest(earlier) if earlier else None
+    block = read_corpus(corpus, format, encoding, widest, segment)
+    block.is_partial = partial
+    dev_block = read_corpus(dev, format, encoding, widest, segment) if dev else None
+
+    def learn(sequences: Sequences, gold: Any, dev: Any) -> Training:
+        defaults = feature_settings(sequences, template, segment)
+        if earlier and template is None:
+            defaults.pop("template", None)
+        settings = models.settings_for(model, defaults | typed)
+        if search:
+            return _search(settings, (sequences, gold), dev, c1, c2, folds)
+        return models.train(settings, sequences, gold, dev, earlier)
+
+    asked = asked_reading(label_column, columns)
+    training, reading = files.learn_from(learn, asked, block, dev_block, earlier, with_labels)
+    training.tagger.reading = reading
+    if segment:
+        training.tagger.task = "segment"
+    training.tagger.save(output)
+    is_online = model == Kind.BILSTM_CRF or algorithm != "lbfgs"
+    _report(block, training, "epoch" if is_online else "iteration")
     _log.info(f"Wrote {output} after {time.perf_counter() - started:.1f} s.")

@@ -19,6 +19,13 @@ def join_offsets(parts: list[Array]) -> Array:
     return offsets_of(np.concatenate([np.diff(part) for part in parts]))
 
 
+def ranges(offsets: Array, chosen: Array) -> tuple[Array, Array]:
+    """The offsets of the chosen groups once they are laid end to end, and their members."""
+    lengths = offsets[chosen + 1] - offsets[chosen]
+    packed = offsets_of(lengths)
+    return packed, np.repeat(offsets[chosen] - packed[:-1], lengths) + np.arange(packed[-1])
+
+
 def split_sequences(offsets: Array, n_tokens: int, multiple: int = 1) -> list[slice]:
     """Runs of whole sequences with about equal numbers of tokens, of `n_tokens` or fewer.
 
@@ -42,6 +49,15 @@ class Occurrences(NamedTuple):
     """float32, one an id; or ALL_ONES."""
 
     @staticmethod
+    def none(n_tokens: int) -> "Occurrences":
+        return Occurrences(np.zeros(n_tokens + 1, np.int64), np.empty(0, np.int32), ALL_ONES)
+
+    def take(self, tokens: Array) -> "Occurrences":
+        offsets, index = ranges(self.offsets, tokens)
+        values = self.values[index] if len(self.values) else ALL_ONES
+        return Occurrences(offsets, self.ids[index], values)
+
+    @staticmethod
     def join(parts: list["Occurrences"]) -> "Occurrences":
         values = ALL_ONES
         if any(len(part.values) for part in parts):
@@ -60,6 +76,15 @@ class Features(NamedTuple):
     """The attributes of the step into each token, if transitions depend on the input."""
     vectors: Array
     """(tokens, dimensions), float32: all dense features side by side."""
+    state_functions: Occurrences | None = None
+    """The values of feature functions, with the ids `function * K + label`."""
+    edge_functions: Occurrences | None = None
+    """Likewise, with the ids `(function * K + previous) * K + label`."""
+
+    def take(self, sequences: Array) -> "Features":
+        offsets, tokens = ranges(self.offsets, sequences)
+        edges, *functions = (part and part.take(tokens) for part in (self.edges, *self[4:]))
+        return Features(offsets, self.states.take(tokens), edges, self.vectors[tokens], *functions)
 
     @staticmethod
     def join(parts: list["Features"]) -> "Features":

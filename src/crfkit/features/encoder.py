@@ -3,7 +3,7 @@
 import functools
 import itertools
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, TypeAlias
 
@@ -22,7 +22,7 @@ from crfkit.features.template import MAX_CHARACTERS, Template, parse_template
 from crfkit.features.tokens import TokenStrings, as_table, read_tokens
 from crfkit.formats.text import read_text
 
-InputKind: TypeAlias = Literal["attributes", "template", "dense", "sparse"]
+InputKind: TypeAlias = Literal["attributes", "template", "dense", "sparse", "none"]
 TemplateSource: TypeAlias = str | os.PathLike[str] | None
 
 
@@ -35,7 +35,7 @@ def _gather(ids: Array, index: Array, out: Array) -> None:
                 out[t, line] = ids[np.uint32(index[line, t])]
 
 
-def _resolve_template(source: TemplateSource, n_columns: int) -> Template:
+def resolve_template(source: TemplateSource, n_columns: int) -> Template:
     if source is None or source == "default":
         return parse_template(default_template(n_columns), "the built-in template")
     if isinstance(source, str) and ("%" in source or "\n" in source) and not os.path.isfile(source):
@@ -68,17 +68,30 @@ class Encoder:
             return cls(kind, n_columns)
         if kind not in ("word", "list") or n_columns == 0:
             raise InputError("a template reads words or rows of strings, and these are neither")
-        parsed = _resolve_template(template, n_columns)
+        parsed = resolve_template(template, n_columns)
         parsed.check_columns(n_columns)
-        encoder = cls("template", n_columns, parsed)
-        if parsed.counted_views:
+        return cls("template", n_columns, parsed)
+
+    def copy(self, with_counts: bool) -> "Encoder":
+        """An encoder that can grow while this one is in use."""
+        keys, counts = self.lexicon.keys, self.lexicon.counts
+        lexicon = Lexicon(StringTable.of(keys.strings), counts.astype(np.int64))
+        return replace(
+            self,
+            attributes=StringTable.of(self.attributes.strings),
+            vectors=dict(self.vectors),
+            lexicon=lexicon if with_counts else Lexicon(),
+        )
+
+    def count(self, sequences: Sequences) -> None:
+        """Add training tokens to the lexicon, before they are encoded."""
+        if self.template and self.template.counted_views:
             try:
-                cells = encoder._cells(sequences, grow=True)
+                cells = self._cells(sequences, grow=True)
             except InputError as error:
                 raise error.within(sequences.offsets) from None
-            for view in parsed.counted_views:
-                encoder.lexicon.count(view, cells)
-        return encoder
+            for view in self.template.counted_views:
+                self.lexicon.count(view, cells)
 
     @property
     def n_dimensions(self) -> int:
@@ -109,8 +122,10 @@ class Encoder:
         vectors = np.empty((n_tokens, 0), np.float32)
         if not n_tokens:
             return Features(
-                offsets, _no_attributes(0), None, np.empty((0, self.n_dimensions), np.float32)
+                offsets, Occurrences.none(0), None, np.empty((0, self.n_dimensions), np.float32)
             )
+        if self.kind == "none":
+            return Features(offsets, Occurrences.none(n_tokens), None, vectors)
         if self.template:
             names, index = self._expander.expand(offsets, self._cells(sequences, grow), grow)
             ids, n_states = ids_of(names), len(self.template.state_lines)
@@ -122,7 +137,7 @@ class Encoder:
             )
         if self.kind == "dense":
             vectors = matrices.dense_rows(sequences, self.n_columns)
-            return Features(offsets, _no_attributes(n_tokens), None, vectors)
+            return Features(offsets, Occurrences.none(n_tokens), None, vectors)
         if self.kind == "sparse":
             token_offsets, names, values = matrices.sparse_rows(sequences, self.n_columns)
         else:
@@ -169,10 +184,6 @@ class Encoder:
                 matrix[tokens, first : first + size] = rows
             first += size
         return matrix
-
-
-def _no_attributes(n_tokens: int) -> Occurrences:
-    return Occurrences(np.zeros(n_tokens + 1, np.int64), np.empty(0, np.int32), ALL_ONES)
 
 
 def _by_token(ids: Array, index: Array) -> Occurrences:

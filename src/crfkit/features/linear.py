@@ -12,7 +12,6 @@ import numpy as np
 
 from crfkit._native.jit import Array, kernel
 from crfkit._native.vectors import Tile, at, lanes, load, prefetch, store
-from crfkit.errors import InputError
 from crfkit.features.encoded import ALL_ONES, Occurrences
 from crfkit.features.support import Support, check_size
 
@@ -29,6 +28,21 @@ class Plan(NamedTuple):
     """Pair i adds `table[slots[i]]` to `scores.flat[cells[i]]`."""
     slots: Array
     pair_values: Array
+
+    @staticmethod
+    def empty(n_tokens: int) -> "Plan":
+        nothing = np.empty(0, np.uint32)
+        return Plan(np.zeros(n_tokens + 1, np.int64), nothing, ALL_ONES, nothing, nothing, ALL_ONES)
+
+    def with_pairs(self, cells: Array, slots: Array, values: Array) -> "Plan":
+        """Add pairs to a plan that is not compact, and keep all in the order of their tokens."""
+        cells = np.concatenate([self.cells, cells.astype(np.uint32)])
+        order = np.argsort(cells, kind="stable")
+        return self._replace(
+            cells=cells[order],
+            slots=np.concatenate([self.slots, slots.astype(np.uint32)])[order],
+            pair_values=np.concatenate([self.pair_values, values])[order],
+        )
 
     def compact(self) -> "Plan":
         """A copy to keep, without spare room or values that are all 1."""
@@ -186,10 +200,6 @@ class Placement:
 
     def plan(self, occurrences: Occurrences, first: int, last: int) -> Plan:
         """The plan for the tokens from `first` to `last`."""
-        if (last - first) * self.row_size >= 2**32:
-            raise InputError(
-                f"a sequence is too long: the limit is {2**32 // self.row_size:,} tokens"
-            )
         offsets = occurrences.offsets[first : last + 1]
         room = int(offsets[-1] - offsets[0]) + 1
         pair_room = room * self._most_pairs

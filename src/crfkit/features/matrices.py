@@ -106,12 +106,18 @@ def _spell_numbers(numbers: Array, data: Array, starts: Array, ends: Array) -> N
         starts[i] = position
 
 
+def spell_numbers(numbers: Array) -> Strings:
+    """Contiguous int64 numbers, none of them negative, in decimal."""
+    digits = len(str(numbers.max(initial=0)))
+    ends = digits * np.arange(1, len(numbers) + 1, dtype=np.int64)
+    names = Strings(np.empty(digits * len(numbers) + SLACK, np.uint8), np.empty_like(ends), ends)
+    _spell_numbers(numbers, *names)
+    return names
+
+
 def sparse_rows(sequences: Sequences, n_columns: int) -> tuple[Array, Strings, Array]:
     """Token offsets, attribute names and values. An attribute is named by its column number."""
     matrix = _stack_sparse([np.empty((0, n_columns), np.float32), *_matrices(sequences, n_columns)])
     matrix.eliminate_zeros()
-    digits = len(str(n_columns))
-    ends = digits * np.arange(1, matrix.nnz + 1, dtype=np.int64)
-    names = Strings(np.empty(digits * matrix.nnz + SLACK, np.uint8), np.empty_like(ends), ends)
-    _spell_numbers(matrix.indices.astype(np.int64).clip(0, n_columns), *names)
+    names = spell_numbers(matrix.indices.astype(np.int64).clip(0, n_columns))
     return matrix.indptr.astype(np.int64), names, matrix.data.astype(np.float32)

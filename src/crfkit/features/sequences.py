@@ -28,11 +28,34 @@ class Sequences(NamedTuple):
             return Sequences(offsets - offsets[0], Strings(data, starts[tokens], ends[tokens]))
         return Sequences(offsets - offsets[0], self.content[run])
 
+    def tokens(self, index: int) -> Any:
+        """One sequence as Python objects."""
+        if not isinstance(content := self.part(slice(index, index + 1)).content, Strings):
+            return content[0]
+        cells, width = content.take(slice(None)).tolist(), content.starts.shape[1]
+        return [cells[first : first + width] for first in range(0, len(cells), width)]
+
+    def words(self, index: int) -> list[str] | None:
+        """One sequence's words or first column, if it has such."""
+        if not isinstance(tokens := self.tokens(index), list):
+            return None
+        words = [t[0] if isinstance(t, list | tuple) and t else t for t in tokens]
+        return words if all(isinstance(word, str) for word in words) else None
+
+    def has_features(self) -> bool:
+        """Whether the tokens are features as they stand: lists, dicts or rows of numbers."""
+        if isinstance(self.content, Strings) or (kind := self.first_token()[0]) == "word":
+            return False
+        return kind != "dict" or isinstance(next(iter(self._first_sequence())), Mapping | Set)
+
+    def _first_sequence(self) -> Any:
+        return self.content[int(np.searchsorted(self.offsets, 0, "right")) - 1]
+
     def first_token(self) -> tuple[TokenKind, int]:
         """The first token's kind, and its number of columns. There must be a token."""
         if isinstance(self.content, Strings):
             return "list", self.content.starts.shape[1]
-        sequence = self.content[int(np.searchsorted(self.offsets, 0, "right")) - 1]
+        sequence = self._first_sequence()
         if is_sparse(sequence):
             return "sparse", sequence.shape[-1]
         token = next(iter(sequence))

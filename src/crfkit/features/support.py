@@ -24,6 +24,23 @@ class Support(NamedTuple):
     def sizes(self) -> Array:
         return self.offsets[1:] - self.offsets[:-1]
 
+    @property
+    def attributes(self) -> Array:
+        """The attribute of each weight."""
+        return np.repeat(np.arange(len(self.offsets) - 1), self.sizes)
+
+    def merged(self, other: "Support", n_outputs: int) -> tuple["Support", Array, Array]:
+        """The pairs of both, and the place there of each pair of this one, and of the other."""
+        keys = np.concatenate([s.attributes * n_outputs + s.outputs for s in (self, other)])
+        order = np.argsort(keys, kind="stable")  # Both halves are nearly in order already.
+        is_new = np.diff(keys[order], prepend=-1) != 0
+        places = np.empty_like(order)
+        places[order] = np.cumsum(is_new) - 1
+        attributes, outputs = np.divmod(keys[order[is_new]], n_outputs)
+        sizes = np.bincount(attributes, minlength=max(len(self.offsets), len(other.offsets)) - 1)
+        support = Support(offsets_of(sizes), outputs.astype(np.int32))
+        return support, places[: len(self.outputs)], places[len(self.outputs) :]
+
 
 class Census(NamedTuple):
     support: Support

@@ -152,6 +152,12 @@ def _walk(
     return count
 
 
+def is_moderate(value: Any) -> bool:
+    """Whether this is a number that a feature or a weight may be."""
+    number: Any = value.item() if isinstance(value, np.generic) else value
+    return isinstance(value, Real | np.bool_) and bool(-MAX_VALUE <= number <= MAX_VALUE)
+
+
 def _plain_text(text: Any) -> str:
     if type(text) is str and text.isascii():
         return text
@@ -170,8 +176,7 @@ def _plain_value(name: Any, value: Any, depth: int) -> Any:
     if isinstance(value, str | bytes):
         return _plain_text(value)
     if isinstance(value, Real | np.bool_):
-        number: Any = value.item() if isinstance(value, np.generic) else value
-        if not -MAX_VALUE <= number <= MAX_VALUE:
+        if not is_moderate(value):
             raise InputError(f"the feature {name!r} is {value!s:.40}, not a number within ±1e15")
         return float(value)
     if depth == MAX_DEPTH:

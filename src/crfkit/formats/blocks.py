@@ -27,6 +27,8 @@ class Selection(NamedTuple):
     labels: list[Any] | Strings | None
     reading: Reading
     """The choices that were made, for a model to remember."""
+    allowed: list[Any] | None = None
+    """For tagging: each token's label, a set of labels, or None."""
 
 
 class Predictions(NamedTuple):
@@ -45,6 +47,8 @@ class Block(ABC):
     format: ClassVar[str]
     name: str
     n_lines: int
+    is_partial = False
+    """Whether its labels may be sets or be missing."""
     offsets: Array
     """Sequence s has the tokens from `offsets[s]` to `offsets[s + 1]`."""
 

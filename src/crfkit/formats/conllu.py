@@ -9,7 +9,7 @@ from crfkit._native.jit import Array
 from crfkit._native.strings import Strings, StringTable
 from crfkit.errors import InputError, plural
 from crfkit.formats.blocks import Reading, Selection
-from crfkit.formats.fields import Lines
+from crfkit.formats.fields import Layout, Lines
 from crfkit.formats.tables import TableBlock, format_marginals
 
 COLUMNS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
@@ -22,6 +22,9 @@ _NOT_A_WORD = re.compile(r"#.*|\d+[-.]\d+|\s*")
 
 class ConlluBlock(TableBlock):
     format = "conllu"
+
+    def __init__(self, text: str, name: str, first_line: int) -> None:
+        super().__init__(text, name, first_line, Layout(len(COLUMNS), True))
 
     def _classify(self, lines: Lines) -> tuple[Array, Array]:
         table = StringTable()
@@ -55,7 +58,7 @@ class ConlluBlock(TableBlock):
                 f"{self.name}: {COLUMNS[label]} is the label, so it cannot be a feature"
             )
         labels = self.cells([label]) if with_labels else None
-        if labels:
+        if labels and not self.is_partial:
             blanks = (labels.ends - labels.starts == 1) & (labels.data[labels.starts] == ord("_"))
             if blanks.all():
                 raise InputError(f"{self.name}: {COLUMNS[label]} is empty: choose a --label-column")

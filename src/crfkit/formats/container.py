@@ -14,7 +14,7 @@ import numpy as np
 from crfkit._native.jit import Array
 from crfkit.errors import InputError
 
-VERSION = 1
+VERSION = 2
 
 _MAGIC = b"\x89CRFKIT\n"
 _PREFIX = struct.Struct("<8sIIQ")  # Magic, version, the header's length, the file's length.
@@ -46,9 +46,9 @@ def read_container(stream: BinaryIO) -> tuple[dict[str, Any], dict[str, Array]]:
     if len(prefix) < _PREFIX.size:
         raise InputError("the model is truncated")
     _, version, header_size, size = _PREFIX.unpack(prefix)
-    if version != VERSION:
+    if not 1 <= version <= VERSION:
         raise InputError(
-            f"the model has format version {version}, and this crfkit reads version {VERSION}: "
+            f"the model has format version {version}, and this crfkit reads up to {VERSION}: "
             "it is corrupt, or needs a newer crfkit"
         )
     rest = memoryview(stream.read())

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import re
 import sys
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from crfkit.formats.columns import ColumnBlock, find_layout
 from crfkit.formats.fields import Layout
 from crfkit.formats.jsonl import JsonBlock
 from crfkit.formats.text import stream_text
+from crfkit.formats.words import WordBlock
 
 FORMATS = ("columns", "tsv", "conllu", "jsonl")
 MAX_SEQUENCE_CHARACTERS = 1 << 26
@@ -33,9 +35,11 @@ _THROUGH_LAST_BLANK_LINE = re.compile(r".*\n[ \t]*\n", re.DOTALL)
 class _Parser:
     """Remembers a file's format, layout and line number from one block to the next."""
 
-    def __init__(self, path: Path, format: str | None, widest: int | None) -> None:
-        if format not in (None, *FORMATS):
-            raise InputError(f"the format must be one of {', '.join(FORMATS)}, not {format!r}")
+    def __init__(
+        self, path: Path, format: str | None, widest: int | None, formats: tuple[str, ...] = FORMATS
+    ) -> None:
+        if format not in (None, *formats):
+            raise InputError(f"the format must be one of {', '.join(formats)}, not {format!r}")
         self.name = "standard input" if path == STANDARD_INPUT else str(path)
         self.format = format or _SUFFIXES.get(Path(path.name.lower().removesuffix(".gz")).suffix)
         self.line = 1
@@ -63,10 +67,39 @@ class _Parser:
         if self.format == "jsonl":
             return JsonBlock(text, self.name, self.line)
         if self.format == "conllu":
-            return conllu.ConlluBlock(text, self.name, self.line, Layout(len(conllu.COLUMNS), True))
+            return conllu.ConlluBlock(text, self.name, self.line)
         only_tabs = self.format == "tsv"
         self._layout = self._layout or find_layout(text, self.name, only_tabs, self._widest)
         return ColumnBlock(text, self.name, self.line, self._layout or Layout(1, only_tabs))
+
+
+class _WordParser(_Parser):
+    """Lines of text, or the words of CoNLL-U, for word segmentation."""
+
+    def __init__(self, path: Path, format: str | None) -> None:
+        super().__init__(path, format, None, ("text", "conllu"))
+        if self.format == "jsonl":
+            raise InputError(f"{self.name}: word segmentation reads plain text or CoNLL-U")
+
+    def end_of_sequences(self, text: str, checked: int) -> int:
+        if self.format == "conllu" or (not self.format and _CONLLU_START.match(text)):
+            return super().end_of_sequences(text, checked)
+        return text.rfind("\n", checked) + 1
+
+    def _block(self, text: str) -> Block:
+        if not self.format and text.strip():
+            self.format = "conllu" if _CONLLU_START.match(text) else "text"
+        if self.format == "conllu":
+            table = conllu.ConlluBlock(text, self.name, self.line)
+            forms, edges = table.cells([1]).take(slice(None)).tolist(), table.offsets.tolist()
+            lines = [" ".join(forms[first:last]) for first, last in itertools.pairwise(edges)]
+            numbers = (self.line + table.token_lines[edges[:-1]]).tolist()
+        else:
+            lines = text.split("\n")[:-1]
+            numbers = list(range(self.line, self.line + len(lines)))
+        block = WordBlock(list(map(str.split, lines)), numbers, self.name, self.format != "conllu")
+        block.n_lines = text.count("\n")
+        return block
 
 
 def _texts(path: Path, parser: _Parser, encoding: str) -> Iterator[str]:
@@ -89,18 +122,29 @@ def _texts(path: Path, parser: _Parser, encoding: str) -> Iterator[str]:
 
 
 def stream_corpus(
-    path: Path, format: str | None = None, encoding: str = "utf-8", widest: int | None = None
+    path: Path,
+    format: str | None = None,
+    encoding: str = "utf-8",
+    widest: int | None = None,
+    as_words: bool = False,
 ) -> Iterator[Block]:
-    """Blocks of whole sequences, each as soon as it has arrived. See `find_layout` for `widest`."""
-    parser = _Parser(path, format, widest)
+    """Blocks of whole sequences, each as soon as it has arrived. See `find_layout` for `widest`.
+
+    `as_words` reads it for word segmentation.
+    """
+    parser = _WordParser(path, format) if as_words else _Parser(path, format, widest)
     return map(parser.parse, _texts(path, parser, encoding))
 
 
 def read_corpus(
-    path: Path, format: str | None = None, encoding: str = "utf-8", widest: int | None = None
+    path: Path,
+    format: str | None = None,
+    encoding: str = "utf-8",
+    widest: int | None = None,
+    as_words: bool = False,
 ) -> Block:
     """A whole file, which must have tokens."""
-    parser = _Parser(path, format, widest)
+    parser = _WordParser(path, format) if as_words else _Parser(path, format, widest)
     block = parser.parse("".join(_texts(path, parser, encoding)))
     if not block.offsets[-1]:
         raise InputError(f"{parser.name}: the file has no tokens")

@@ -1,10 +1,20 @@
-"""The linear-chain CRF as a scikit-learn estimator."""
+"""The linear-chain CRF and the MEMM as scikit-learn estimators."""
 
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, ClassVar, Self
 
-from crfkit.features.encoder import TemplateSource
-from crfkit.models.estimator import TaggerEstimator
-from crfkit.models.settings import Settings
+from crfkit.errors import InputError
+from crfkit.features.encoder import Encoder, TemplateSource, resolve_template
+from crfkit.features.functions import FeatureFunctions, FunctionSource
+from crfkit.models.design import Design
+from crfkit.models.estimator import TaggerEstimator, delegated
+from crfkit.models.examples import dev_pair
+from crfkit.models.labels import as_labelled
+from crfkit.models.linear_tagger import LinearTagger
+from crfkit.models.schemes import Label, SpanLabels, named_scheme
+from crfkit.models.search import C1_GRID, C2_GRID, FOLDS, search
+from crfkit.models.settings import LinearKind, Settings
+from crfkit.models.tagger import trained
 from crfkit.models.training import Training, train
 
 
@@ -13,7 +23,8 @@ class CRF(TaggerEstimator):
 
     `fit` minimises the summed negative log-likelihood + c1 |w|_1 + c2 |w|², as CRFsuite does.
     `X` is a list of sequences, each a list of tokens or a matrix with a row a token. A token is a
-    word, a row of columns for a template, a list of attribute strings, or a feature dict.
+    word, a row of columns for a template, a list of attribute strings, or a feature dict. In `y`,
+    a token has a label, a set of the labels that it may have, or None.
 
     Parameters
     ----------
@@ -31,9 +42,26 @@ class CRF(TaggerEstimator):
         Whether (attribute, label) pairs, or transitions, that the data lacks get weights too.
     min_count
         Leave out features that occur fewer times than this.
+    feature_functions
+        Callables f(y_prev, y, x, i) and g(y, x, i), one weight each, as a list or by name.
+    functions_only
+        Whether they are the only features. By default they are if the tokens are plain words and
+        there is no template.
+    forbidden_transitions, pinned_transitions
+        Pairs (from, to) with no probability, and a dict from such pairs to fixed weights.
+        `crfkit.START` and `crfkit.STOP` are the two ends.
+    algorithm
+        "lbfgs"; or an online trainer: "l2sgd" (stochastic gradients), "ap" (averaged perceptron),
+        "pa" (passive-aggressive) or "arow". The last three have no penalties.
+    aggressiveness, variance
+        The largest step of "pa", and each weight's first variance in "arow".
     max_iterations, tolerance
         Stop after so many iterations, or once the objective is estimated to be within this
-        relative distance of its minimum.
+        relative distance of its minimum. An online trainer runs `max_iterations` epochs, or 20.
+    warm_start
+        Start from a model, or a model file, or if True from the last fit.
+    random_state
+        The seed that orders sequences for an online trainer, and divides them for `search`.
     patience
         With a development set, stop after so many iterations that do not raise its F1.
     n_jobs
@@ -48,7 +76,10 @@ class CRF(TaggerEstimator):
     n_weights_, n_iter_, objective_ : the size of the problem, and where training ended
     objectives_, dev_scores_ : the objective and the development F1, from iteration 0 on
     best_iteration_ : the iteration whose weights were kept
+    state_weights_, transition_weights_, function_weights_ : the weights, by name
     """
+
+    _kind: ClassVar[LinearKind] = "crf"
 
     def __init__(
         self,
@@ -61,9 +92,18 @@ class CRF(TaggerEstimator):
         all_possible_states: bool = Settings.all_possible_states,
         all_possible_transitions: bool = Settings.all_possible_transitions,
         min_count: int = Settings.min_count,
+        feature_functions: FunctionSource = None,
+        functions_only: bool | None = None,
+        forbidden_transitions: Any = None,
+        pinned_transitions: Any = None,
+        algorithm: str = Settings.algorithm,
+        aggressiveness: float = Settings.aggressiveness,
+        variance: float = Settings.variance,
         max_iterations: int | None = Settings.max_iterations,
         tolerance: float = Settings.tolerance,
         patience: int = Settings.patience,
+        warm_start: Any = False,
+        random_state: int = Settings.random_state,
         n_jobs: int | None = Settings.n_jobs,
         verbose: bool = Settings.verbose,
     ) -> None:
@@ -75,11 +115,118 @@ class CRF(TaggerEstimator):
         self.all_possible_states = all_possible_states
         self.all_possible_transitions = all_possible_transitions
         self.min_count = min_count
+        self.feature_functions = feature_functions
+        self.functions_only = functions_only
+        self.forbidden_transitions = forbidden_transitions
+        self.pinned_transitions = pinned_transitions
+        self.algorithm = algorithm
+        self.aggressiveness = aggressiveness
+        self.variance = variance
         self.max_iterations = max_iterations
         self.tolerance = tolerance
         self.patience = patience
+        self.warm_start = warm_start
+        self.random_state = random_state
         self.n_jobs = n_jobs
         self.verbose = verbose
 
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn from more data, which may have new features and labels, and keep the rest.
+
+        It continues from the last fit, or else from `warm_start`. The penalties apply to each
+        weight's change. An online trainer runs one epoch, or `max_iterations`.
+        """
+        settings = self._settings(Settings, kind=self._kind, is_partial=True)
+        return self._keep(
+            train(settings, X, y, sample_weight, None, self._earlier(is_partial=True))
+        )
+
+    def search(
+        self,
+        X: Any,
+        y: Any,
+        c1: Iterable[float] = C1_GRID,
+        c2: Iterable[float] = C2_GRID,
+        *,
+        folds: int = FOLDS,
+        sample_weight: Any = None,
+        X_dev: Any = None,
+        y_dev: Any = None,
+    ) -> Self:
+        """Try each pair of penalties, set `c1` and `c2` to the best, and fit all the data.
+
+        The best has the highest F1 on the development set, or else in cross-validation.
+        `search_results_` lists them all, best first.
+        """
+        if self.warm_start:
+            raise InputError("a search starts afresh: a trained model has seen its held-out data")
+        dev = dev_pair(X_dev, y_dev)
+        found = search(self._checked_settings(), X, y, sample_weight, dev, c1, c2, folds)
+        self.search_results_, (self.c1, self.c2, *_) = found.trials, found.trials[0]
+        return self._keep(found.training)
+
+    def set_weights(
+        self,
+        functions: Any = None,
+        states: Any = None,
+        transitions: Any = None,
+        *,
+        labels: Any = None,
+    ) -> Self:
+        """Set some weights, from dicts like those that read them.
+
+        With `labels` it starts a new model, whose other weights are 0, and needs no training.
+        """
+        tagger = self._fitted() if labels is None else self._untrained(labels, states is not None)
+        return self._hold(tagger.with_weights(functions, states, transitions))
+
+    feature_vector = delegated(LinearTagger.feature_vector)
+
+    @property
+    def state_weights_(self) -> dict[tuple[str, Label], float]:
+        return dict(self._fitted().state_weights)
+
+    @property
+    def function_weights_(self) -> dict[str, float]:
+        return dict(self._fitted().function_weights)
+
+    def _untrained(self, labels: Any, has_states: bool) -> LinearTagger:
+        settings, gold = self._checked_settings(), as_labelled("labels", [labels])
+        if not 0 < len(gold.names) == len(gold.ids):
+            raise InputError("labels must list each label once")
+        spans, is_auto = SpanLabels(gold.names), str(self.scheme).upper() == "AUTO"
+        scheme = spans.evident_scheme() if is_auto else named_scheme(self.scheme, spans)
+        functions = FeatureFunctions().bind(self.feature_functions, grow=True)
+        encoder = Encoder("attributes" if has_states or not functions else "none")
+        if self.template is not None:
+            template = resolve_template(self.template, 1)
+            if template.counted_views or template.edge_lines:
+                raise InputError("a template with %f, or with macros on a B line, needs training")
+            encoder = Encoder("template", template.n_columns, template)
+        design = Design.of(settings, gold.names, scheme, encoder, functions)
+        return design.tagger(encoder, design.first_weights(), self.n_jobs)
+
+    def _checked_settings(self) -> Settings:
+        settings: Settings = self._settings(Settings, kind=self._kind)
+        return settings
+
+    def _earlier(self, is_partial: bool) -> LinearTagger | None:
+        model = None if self.warm_start is True else self.warm_start
+        if is_partial or self.warm_start is True:
+            model = getattr(self, "tagger_", model)
+        return trained(model, LinearTagger, self._kind) if model else None
+
     def _train(self, X: Any, y: Any, sample_weight: Any, dev: tuple[Any, Any] | None) -> Training:
-        return train(self._settings(Settings), X, y, sample_weight, dev)
+        earlier = self._earlier(is_partial=False)
+        return train(self._checked_settings(), X, y, sample_weight, dev, earlier)
+
+
+class MEMM(CRF):
+    """A maximum-entropy Markov model, p(y | x) = prod p(y[t] | y[t-1], x), from a start state.
+
+    Each factor is a log-linear classifier on a CRF's features, so training needs no inference. It
+    has `CRF`'s parameters and methods, less what needs a whole path: partial labels, weights for
+    the last label, f(y_prev, y, x, i), and the algorithms "ap", "pa" and "arow".
+    """
+
+    _kind = "memm"

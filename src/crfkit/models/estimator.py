@@ -1,74 +1,88 @@
 """What the scikit-learn estimators of sequences share."""
 
-import os
+import functools
 from abc import ABC, abstractmethod
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, Concatenate, ParamSpec, Self
 
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from crfkit._native.jit import Array
-from crfkit.errors import InputError
-from crfkit.models.metrics import Evaluation
-from crfkit.models.tagger import Candidate, Tagger
+from crfkit.models.examples import dev_pair
+from crfkit.models.rules import Transition
+from crfkit.models.tagger import Result, Tagger
 from crfkit.models.training import Training
 
+Arguments = ParamSpec("Arguments")
 
-class TaggerEstimator(BaseEstimator, ABC):  # type: ignore[misc]
+
+def delegated(
+    method: Callable[Concatenate[Any, Arguments], Result],
+) -> Callable[Concatenate[Any, Arguments], Result]:
+    """A method of the trained model as one of its estimator, with its signature and its docs."""
+
+    @functools.wraps(method)
+    def call(self: Any, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        result: Result = getattr(self._fitted(), method.__name__)(*args, **kwargs)
+        return result
+
+    return call
+
+
+class Estimator(BaseEstimator):  # type: ignore[misc]
     n_jobs: int | None
 
-    def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, X_dev: Any = None, y_dev: Any = None
-    ) -> Self:
-        """Learn the weights. With `X_dev` and `y_dev`, keep those that score best there."""
-        if (X_dev is None) != (y_dev is None):
-            raise InputError("X_dev and y_dev must be given together")
-        result = self._train(X, y, sample_weight, None if X_dev is None else (X_dev, y_dev))
-        self.tagger_, self.n_weights_ = result.tagger, result.n_weights
-        self.objectives_, self.dev_scores_ = result.objectives, result.dev_scores
-        self.classes_, self.scheme_ = self.tagger_.classes_, self.tagger_.scheme
-        self.n_iter_, self.best_iteration_ = len(self.objectives_) - 1, result.best_iteration
+    def _keep(self, training: Training) -> Self:
+        self.tagger_, self.n_weights_ = training.tagger, training.n_weights
+        self.objectives_, self.dev_scores_, self.best_iteration_ = training.history
+        self.n_iter_ = len(self.objectives_) - 1
         self.objective_ = self.objectives_[self.best_iteration_]
         return self
 
-    def predict(self, X: Any) -> list[list[Any]]:
-        """The most probable labels of each sequence."""
-        return self._fitted().predict(X)
-
-    def predict_proba(self, X: Any) -> list[Array]:
-        """For each sequence, p(y[t] = label) as (tokens, labels), in the order of `classes_`."""
-        return self._fitted().predict_proba(X)
-
-    def predict_marginals(self, X: Any) -> list[list[dict[Any, float]]]:
-        """The same as `predict_proba`, with a dict from label to probability for each token."""
-        return self._fitted().predict_marginals(X)
-
-    def predict_nbest(self, X: Any, n: int = 5) -> list[list[Candidate]]:
-        """For each sequence, up to n labellings with their probabilities, best first."""
-        return self._fitted().predict_nbest(X, n)
-
-    def evaluate(self, X: Any, y: Any) -> Evaluation:
-        """Accuracy, and span precision, recall and F1, overall and for each type."""
-        return self._fitted().evaluate(X, y)
-
-    def score(self, X: Any, y: Any) -> float:
-        """The share of tokens that get the right label."""
-        return self._fitted().score(X, y)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model file, atomically."""
-        self._fitted().save(path)
-
-    def _fitted(self) -> Tagger:
+    def _fitted(self) -> Any:
         if not hasattr(self, "tagger_"):
             raise NotFittedError(f"this {type(self).__name__} is not fitted yet: call fit first")
         self.tagger_.n_jobs = self.n_jobs
         return self.tagger_
 
+    def _settings(self, settings: Any, /, **fixed: Any) -> Any:
+        names = settings.__dataclass_fields__.keys() & vars(self).keys()
+        return settings(**{name: getattr(self, name) for name in names} | fixed)
+
+
+class TaggerEstimator(Estimator, ABC):
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, X_dev: Any = None, y_dev: Any = None
+    ) -> Self:
+        """Learn the weights. With `X_dev` and `y_dev`, keep those that score best there."""
+        return self._keep(self._train(X, y, sample_weight, dev_pair(X_dev, y_dev)))
+
+    predict = delegated(Tagger.predict)
+    predict_proba = delegated(Tagger.predict_proba)
+    predict_marginals = delegated(Tagger.predict_marginals)
+    predict_nbest = delegated(Tagger.predict_nbest)
+    predict_entities = delegated(Tagger.predict_entities)
+    span_probability = delegated(Tagger.span_probability)
+    log_probability = delegated(Tagger.log_probability)
+    scores = delegated(Tagger.scores)
+    matrices = delegated(Tagger.matrices)
+    top_features = delegated(Tagger.top_features)
+    evaluate = delegated(Tagger.evaluate)
+    score = delegated(Tagger.score)
+    save = delegated(Tagger.save)
+
+    @property
+    def transition_weights_(self) -> dict[Transition, float]:
+        return dict(self._fitted().transition_weights)
+
+    def _keep(self, training: Training) -> Self:
+        return super()._keep(training)._hold(training.tagger)
+
+    def _hold(self, tagger: Tagger) -> Self:
+        self.tagger_, self.classes_, self.scheme_ = tagger, tagger.classes_, tagger.scheme
+        return self
+
     @abstractmethod
     def _train(
         self, X: Any, y: Any, sample_weight: Any, dev: tuple[Any, Any] | None
     ) -> Training: ...
-
-    def _settings(self, kind: Any) -> Any:
-        return kind(**{name: getattr(self, name) for name in kind.__dataclass_fields__})

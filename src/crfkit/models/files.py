@@ -1,6 +1,7 @@
 """Training, tagging and evaluating on corpus files, with errors that name the line."""
 
 import contextlib
+import json
 import logging
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -11,17 +12,18 @@ from crfkit._native.strings import Strings
 from crfkit.errors import InputError
 from crfkit.features.sequences import Sequences
 from crfkit.formats.blocks import Block, Reading, Selection
+from crfkit.formats.words import LABELS, WordBlock
+from crfkit.models.choices import Choices, as_choices
 from crfkit.models.examples import DevSetError
 from crfkit.models.labels import Labelled, as_labelled
 from crfkit.models.metrics import Evaluation
-from crfkit.models.tagger import Tagger
-from crfkit.models.training import Training
+from crfkit.models.tagger import Result, Tagger
 
 _log = logging.getLogger("crfkit")
 
 
 @contextlib.contextmanager
-def _placing_errors(block: Block, dev: Block | None = None) -> Iterator[None]:
+def placing_errors(block: Block, dev: Block | None = None) -> Iterator[None]:
     try:
         yield
     except InputError as error:
@@ -46,40 +48,41 @@ def widest(tagger: Tagger) -> int | None:
     return _reading_for("columns", tagger.reading, tagger.n_columns).width
 
 
-def _gold(block: Block, selection: Selection, known: list[Any] | None = None) -> Labelled:
-    """The block's labels, spelled as the `known` ones are: JSON's 1 is a column's "1"."""
-    labels = selection.labels
-    with _placing_errors(block):
-        gold = as_labelled(
+def _choices(block: Block, selection: Selection, known: list[Any]) -> Labelled | Choices:
+    """The block's labels, spelled as the `known` ones are: JSON's 1 is a column's "1".
+
+    If it is partial, a column has _ for any label and A|B for a set, unless that is a known label.
+    """
+    labels, spellings = selection.labels, {str(name): name for name in known}
+    is_column = isinstance(labels, Strings)
+    with placing_errors(block):
+        found = as_choices(
             "labels", Sequences(block.offsets, labels) if isinstance(labels, Strings) else labels
         )
-        gold.check_lengths(block.offsets)
-    if known is None:
-        return gold
-    spellings = {str(name): name for name in known}
-    is_new = np.array([str(name) not in spellings for name in gold.names])[gold.ids]
+        Labelled(found.offsets, [], found.ids).check_lengths(block.offsets)
+    if isinstance(found, Labelled) and not (block.is_partial and is_column):
+        found = found._replace(names=[spellings.get(str(name), name) for name in found.names])
+        return found.renumbered(LABELS) if isinstance(block, WordBlock) else found
+
+    def parse(text: str) -> frozenset[Any] | None:
+        parts = text.split("|") if text not in spellings and text.strip("|") else [text]
+        return None if text == "_" else frozenset(filter(None, parts))
+
+    sets = found.sets if isinstance(found, Choices) else [parse(str(name)) for name in found.names]
+    spelled = [names and frozenset(spellings.get(str(x), x) for x in names) for names in sets]
+    return Choices(found.offsets, spelled, found.ids)
+
+
+def _gold(block: Block, selection: Selection, known: list[Any]) -> Labelled:
+    """Labels to score a model on."""
+    if isinstance(gold := _choices(block, selection, known), Choices):
+        with placing_errors(block):
+            gold = as_labelled("labels", selection.labels)  # It names the first partial one.
+    is_new = np.array([name not in known for name in gold.names])[gold.ids]
     if is_new.mean() > 0.5:
         example = gold.names[gold.ids[is_new.argmax()]]
         _log.warning(f"{block.name}: most labels, such as {example!r}, are not the model's.")
-    return gold._replace(names=[spellings.get(str(name), name) for name in gold.names])
-
-
-def train_on(
-    train: Callable[..., Training], asked: Reading, block: Block, dev: Block | None
-) -> Training:
-    """`train` takes the sequences, their labels, and `dev`, as such a pair or None."""
-    selection = block.select(asked, None, with_labels=True)
-    sequences, gold = Sequences(block.offsets, selection.tokens), _gold(block, selection)
-    dev_examples = None
-    if dev:
-        trained = _reading_for(dev.format, selection.reading, sequences.first_token()[1])
-        chosen = dev.select(asked if dev.format == block.format else Reading(), trained, True)
-        dev_gold = _gold(dev, chosen, gold.names)
-        dev_examples = Sequences(dev.offsets, chosen.tokens), dev_gold
-    with _placing_errors(block, dev):
-        training = train(sequences, gold, dev=dev_examples)
-    training.tagger.reading = selection.reading
-    return training
+    return gold
 
 
 def _select(tagger: Tagger, asked: Reading, block: Block, with_labels: bool) -> Selection:
@@ -87,17 +90,85 @@ def _select(tagger: Tagger, asked: Reading, block: Block, with_labels: bool) -> 
     return block.select(asked, trained, with_labels)
 
 
-def evaluate_on(tagger: Tagger, asked: Reading, block: Block) -> Evaluation:
+def _unlabelled(asked: Reading, block: Block) -> Selection:
+    """The first column, unless others are asked for. A labelled file will have one more."""
+    selection = block.select(asked, _reading_for(block.format, Reading(), 1), with_labels=False)
+    reading = selection.reading
+    if reading.width and reading.label is None:
+        reading = Reading(reading.format, reading.width, reading.columns, reading.width + 1)
+    return selection._replace(reading=reading)
+
+
+def learn_from(
+    learn: Callable[..., Result],
+    asked: Reading,
+    block: Block,
+    dev: Block | None,
+    earlier: Tagger | None = None,
+    with_labels: bool = True,
+) -> tuple[Result, Reading]:
+    """`learn` takes the sequences, their labels or None, and `dev`, as such a pair or None."""
+    if earlier:
+        selection = _select(earlier, asked, block, with_labels)
+    else:
+        selection = block.select(asked, None, True) if with_labels else _unlabelled(asked, block)
+    sequences, known = Sequences(block.offsets, selection.tokens), earlier.labels if earlier else []
+    gold = _choices(block, selection, known) if with_labels else None
+    dev_examples = None
+    if dev:
+        trained = _reading_for(dev.format, selection.reading, sequences.first_token()[1])
+        chosen = dev.select(asked if dev.format == block.format else Reading(), trained, True)
+        if gold:
+            known = [*known, *(gold.labelled if isinstance(gold, Choices) else gold).names]
+        dev_examples = Sequences(dev.offsets, chosen.tokens), _gold(dev, chosen, known)
+    with placing_errors(block, dev):
+        result = learn(sequences, gold, dev_examples)
+    return result, earlier.reading if earlier and not with_labels else selection.reading
+
+
+def sequences_in(tagger: Tagger, asked: Reading, block: Block) -> Sequences:
+    return Sequences(block.offsets, _select(tagger, asked, block, with_labels=False).tokens)
+
+
+def examples_in(tagger: Tagger, asked: Reading, block: Block) -> tuple[Sequences, Labelled]:
     selection = _select(tagger, asked, block, with_labels=True)
-    gold = _gold(block, selection, tagger.labels)
-    with _placing_errors(block):
-        return tagger.evaluate(Sequences(block.offsets, selection.tokens), gold)
+    return Sequences(block.offsets, selection.tokens), _gold(block, selection, tagger.labels)
+
+
+def evaluate_on(tagger: Tagger, asked: Reading, block: Block) -> Evaluation:
+    examples = examples_in(tagger, asked, block)
+    with placing_errors(block):
+        return tagger.evaluate(*examples)
+
+
+def _to_tag(tagger: Tagger, asked: Reading, block: Block) -> tuple[Sequences, Any, Reading]:
+    has_labels = block.is_partial and bool(block.offsets[-1])
+    selection = _select(tagger, asked, block, has_labels)
+    allowed = _choices(block, selection, tagger.labels) if has_labels else selection.allowed
+    return Sequences(block.offsets, selection.tokens), allowed, selection.reading
 
 
 def tag_block(
     tagger: Tagger, asked: Reading, block: Block, marginals: bool, nbest: int | None
 ) -> bytes:
-    selection = _select(tagger, asked, block, with_labels=False)
-    with _placing_errors(block):
-        predictions = tagger.annotate(Sequences(block.offsets, selection.tokens), marginals, nbest)
-    return block.render(selection.reading, predictions)
+    sequences, allowed, reading = _to_tag(tagger, asked, block)
+    with placing_errors(block):
+        predictions = tagger.annotate(sequences, marginals, nbest, allowed)
+    return block.render(reading, predictions)
+
+
+def list_entities(tagger: Tagger, asked: Reading, block: Block) -> bytes:
+    """A line of JSON for each sequence."""
+    sequences, allowed, _ = _to_tag(tagger, asked, block)
+    with placing_errors(block):
+        found = tagger.predict_entities(sequences, allowed)
+    lines, joiner = [], "" if tagger.task == "segment" else " "
+    for index, entities in enumerate(found):
+        words = sequences.words(index) if entities else None
+        records = [
+            entity._replace(confidence=round(entity.confidence, 6))._asdict()
+            | ({"text": joiner.join(words[entity.start : entity.end])} if words else {})
+            for entity in entities
+        ]
+        lines.append(json.dumps({"entities": records}, ensure_ascii=False) + "\n")
+    return "".join(lines).encode(errors="backslashreplace")

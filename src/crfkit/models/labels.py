@@ -25,7 +25,7 @@ class Labelled(NamedTuple):
     def renumbered(self, names: Sequence[Label]) -> "Labelled":
         """The same labels, numbered by `names` and then by any that it lacks."""
         number = {name: index for index, name in enumerate(dict.fromkeys([*names, *self.names]))}
-        new_ids = np.array([number[name] for name in self.names], np.int32)
+        new_ids = np.array([*(number[name] for name in self.names), -1], np.int32)  # -1 stays.
         return Labelled(self.offsets, list(number), new_ids[self.ids])
 
     def check_lengths(self, offsets: Array) -> None:
@@ -42,7 +42,7 @@ class Labelled(NamedTuple):
             )
 
 
-def _plain_label(label: Any) -> Label | None:
+def plain_label(label: Any) -> Label | None:
     if isinstance(label, str):
         return str.__str__(label) if label.isascii() or _is_unicode(label) else None
     if isinstance(label, bool | np.bool_):
@@ -66,11 +66,11 @@ def as_labelled(name: str, y: Any) -> Labelled:
     labels = list(itertools.chain.from_iterable(content))
     try:
         number = {label: index for index, label in enumerate(dict.fromkeys(labels))}
-        names = [_plain_label(label) for label in number]
+        names = [plain_label(label) for label in number]
     except TypeError:
         names = [None]
     if None in names:
-        token = next(t for t, label in enumerate(labels) if _plain_label(label) is None)
+        token = next(t for t, label in enumerate(labels) if plain_label(label) is None)
         reason = f"a label must be a string or an integer, not {labels[token]!r:.40}"
         raise InputError(reason, token=token).within(offsets)
     ids = np.fromiter(map(number.__getitem__, labels), np.int32, len(labels))

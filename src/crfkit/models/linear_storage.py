@@ -5,9 +5,12 @@ from typing import Any, get_args
 from crfkit._native.jit import Array
 from crfkit.features.encoded import offsets_of
 from crfkit.features.encoder import Encoder, InputKind
+from crfkit.features.functions import FeatureFunctions
 from crfkit.features.lexicon import Lexicon
 from crfkit.features.support import Support
 from crfkit.features.template import parse_template
+from crfkit.models.rules import Rules
+from crfkit.models.settings import LinearKind
 from crfkit.models.storage import (
     Contents,
     floats,
@@ -21,23 +24,38 @@ from crfkit.models.storage import (
 from crfkit.models.weights import ChainWeights, SparseWeights
 
 
-def contents(encoder: Encoder, weights: ChainWeights) -> Contents:
+def _label_arrays(kind: str, n_labels: int) -> dict[str, tuple[int, ...]]:
+    """The shape of each array of weights that depend on labels alone."""
+    if kind == "maxent":
+        return {"intercept": (n_labels,)}
+    return {"start": (n_labels,), "end": (n_labels,), "transitions": (n_labels, n_labels)}
+
+
+def contents(
+    kind: LinearKind,
+    encoder: Encoder,
+    weights: ChainWeights,
+    functions: FeatureFunctions,
+    rules: Rules,
+) -> Contents:
     header = {
-        "model": "crf",
+        "model": kind,
         "input": encoder.kind,
         "columns": encoder.n_columns,
         "template": encoder.template.text if encoder.template else None,
         "vectors": list(encoder.vectors.items()),
+        "functions": list(functions.reads_pair.items()),
+        "forbidden": rules.forbidden,
+        "pinned": rules.pinned,
     }
     arrays = {
         **string_arrays("attribute", encoder.attributes),
         **string_arrays("lexicon", encoder.lexicon.keys),
         "lexicon_counts": narrow(encoder.lexicon.counts.clip(max=2**31 - 1)),
-        "start": weights.start,
-        "end": weights.end,
-        "transitions": weights.transitions,
         "vector_weights": weights.vectors,
+        "function_weights": weights.functions,
     }
+    arrays |= {name: getattr(weights, name) for name in _label_arrays(kind, 0)}
     for name, sparse in (("state", weights.states), ("edge", weights.edges)):
         if sparse:
             arrays[f"{name}_counts"] = narrow(sparse.support.sizes)
@@ -73,16 +91,24 @@ def _encoder(header: dict[str, Any], arrays: dict[str, Array]) -> Encoder:
 
 def read(
     header: dict[str, Any], arrays: dict[str, Array], n_labels: int
-) -> tuple[Encoder, ChainWeights]:
-    encoder = _encoder(header, arrays)
+) -> tuple[Encoder, ChainWeights, FeatureFunctions, Rules]:
+    """Format version 1 has no functions and no rules."""
+    encoder, kind = _encoder(header, arrays), header["model"]
+    functions = FeatureFunctions(dict(header.get("functions", ())))
+    kinds = {(type(name), type(is_pair)) for name, is_pair in functions.reads_pair.items()}
+    require(kinds <= {(str, bool)}, "functions")
+    pinned = {tuple(pair): weight for pair, weight in header.get("pinned", ())}
+    rules = Rules().extended(header.get("forbidden"), pinned)
     n_attributes = len(encoder.attributes)
-    has_edges = encoder.template and encoder.template.edge_lines
-    weights = ChainWeights(
-        floats(arrays, "start", n_labels),
-        floats(arrays, "end", n_labels),
-        floats(arrays, "transitions", n_labels, n_labels),
-        floats(arrays, "vector_weights", encoder.n_dimensions, n_labels),
-        _sparse(arrays, "state", n_attributes, n_labels),
-        _sparse(arrays, "edge", n_attributes, n_labels**2) if has_edges else None,
+    has_edges = encoder.template and encoder.template.edge_lines and kind != "maxent"
+    shapes = _label_arrays(kind, n_labels)
+    by_label: dict[str, Any] = {name: floats(arrays, name, *shapes[name]) for name in shapes}
+    if functions:
+        by_label["functions"] = floats(arrays, "function_weights", len(functions))
+    weights = ChainWeights.zeros(n_labels, 0, 0)._replace(
+        vectors=floats(arrays, "vector_weights", encoder.n_dimensions, n_labels),
+        states=_sparse(arrays, "state", n_attributes, n_labels),
+        edges=_sparse(arrays, "edge", n_attributes, n_labels**2) if has_edges else None,
+        **by_label,
     )
-    return encoder, weights
+    return encoder, weights, functions, rules

@@ -60,18 +60,14 @@ class Evaluator:
     """Scores any number of predictions against one set of gold labels."""
 
     def __init__(self, gold: Labelled) -> None:
-        self._gold, self._labels = gold, SpanLabels(gold.names)
-        self._has_spans = self._labels.mark_spans
-        types = self._labels.types if self._has_spans else [str(name) for name in gold.names]
-        self._types, self._type_of = np.unique(np.array(types, object), return_inverse=True)
+        self._gold, self._labels = gold, SpanLabels(gold.names).as_counted()
+        types = np.array(self._labels.types, object)
+        self._types, self._type_of = np.unique(types, return_inverse=True)
         self._gold_ends = self._span_ends(gold.ids)
 
     def _span_ends(self, ids: Array) -> Array:
         """For each token that starts a span, the token that ends it; -1 for the others."""
-        if self._has_spans:
-            first, last = self._labels.span_edges(ids, self._gold.offsets)
-        else:  # As `conlleval -r`: any token not labelled O is a span of its own.
-            first = last = (self._labels.inside | self._labels.foreign)[ids]
+        first, last = self._labels.span_edges(ids, self._gold.offsets)
         ends = np.full(len(ids), -1)
         ends[first] = np.flatnonzero(last)
         return ends

@@ -1,10 +1,11 @@
 """Labels that mark spans: which scheme they follow, and which label sequences it allows."""
 
+import copy
 import itertools
 import logging
 import re
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -26,6 +27,14 @@ class Legal(NamedTuple):
     start: Array
     end: Array
     steps: Array
+
+    def scores(self, start: Any, end: Any, steps: Any) -> tuple[Array, Array, Array]:
+        """These weights, with -inf for what is not legal."""
+        return (
+            np.where(self.start, start, -np.inf),
+            np.where(self.end, end, -np.inf),
+            np.where(self.steps, steps, -np.inf),
+        )
 
 
 class SpanLabels:
@@ -72,6 +81,15 @@ class SpanLabels:
         joined[offsets] = False
         inside = self.inside[ids]
         return inside & ~joined[:-1], inside & ~joined[1:]
+
+    def as_counted(self) -> "SpanLabels":
+        """These, or if they mark no spans, each label but O as a span of one, as `conlleval -r`."""
+        if self.mark_spans:
+            return self
+        single = copy.copy(self)
+        single.types, single.inside = list(map(str, self.labels)), self.inside | self.foreign
+        single.continues = np.zeros_like(self.continues)
+        return single
 
     def legal(self, scheme: str | None) -> Legal:
         anything = np.ones(len(self.labels), bool)

@@ -4,12 +4,18 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from crfkit.errors import InputError, whole_number
 from crfkit.features.encoder import TemplateSource
+from crfkit.features.functions import FunctionSource
+from crfkit.models.labels import MAX_LABELS
 
 VectorSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | None
+LinearKind: TypeAlias = Literal["crf", "memm", "maxent"]
+
+BY_LIKELIHOOD = ("lbfgs", "l2sgd")
+ALGORITHMS = (*BY_LIKELIHOOD, "ap", "pa", "arow")
 
 
 def check_number(name: str, value: object, most: str) -> None:
@@ -17,10 +23,17 @@ def check_number(name: str, value: object, most: str) -> None:
         raise InputError(f"{name} must be a number from 0 to {most}, not {value!r}")
 
 
+def _check_switches(settings: object, *names: str) -> None:
+    for name in names:
+        if getattr(settings, name) not in (True, False):
+            raise InputError(f"{name} must be True or False, not {getattr(settings, name)!r}")
+
+
 @dataclass(frozen=True)
 class Settings:
-    """See `crfkit.CRF` for the meaning of each."""
+    """Of the models whose scores are linear in their features. See `crfkit.CRF` for each."""
 
+    kind: LinearKind = "crf"
     c1: float = 0.0
     c2: float = 1.0
     template: TemplateSource = None
@@ -29,22 +42,66 @@ class Settings:
     all_possible_states: bool = False
     all_possible_transitions: bool = False
     min_count: int = 1
+    feature_functions: FunctionSource = None
+    functions_only: bool | None = None
+    forbidden_transitions: Any = None
+    pinned_transitions: Any = None
+    fit_intercept: bool = True
+    is_partial: bool = False
+    """Whether this is one of a series of fits, each penalised for its changes to the one before."""
+    algorithm: str = "lbfgs"
+    aggressiveness: float = 1.0
+    variance: float = 0.01
     max_iterations: int | None = None
     tolerance: float = 1e-4
     patience: int = 20
+    random_state: int = 0
     n_jobs: int | None = None
     verbose: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("c1", "c2", "tolerance"):
+        for name in ("c1", "c2", "tolerance", "aggressiveness", "variance"):
             check_number(name, getattr(self, name), "1e12")
-        for name in ("start_end", "all_possible_states", "all_possible_transitions"):
-            if getattr(self, name) not in (True, False):
-                raise InputError(f"{name} must be True or False, not {getattr(self, name)!r}")
+        if not (self.aggressiveness and self.variance):
+            raise InputError("aggressiveness and variance must be above 0")
+        _check_switches(
+            self, "start_end", "all_possible_states", "all_possible_transitions", "fit_intercept"
+        )
+        if self.functions_only is not None:
+            _check_switches(self, "functions_only")
+        algorithms = ALGORITHMS if self.kind == "crf" else BY_LIKELIHOOD
+        if self.algorithm not in algorithms:
+            choices = ", ".join(algorithms)
+            raise InputError(f"algorithm must be one of {choices}, not {self.algorithm!r:.40}")
         whole_number("min_count", self.min_count, 0)
         whole_number("patience", self.patience, 1)
+        whole_number("random_state", self.random_state, 0, 2**63)
         if self.max_iterations is not None:
             whole_number("max_iterations", self.max_iterations, 1)
+
+
+@dataclass(frozen=True)
+class MarkovSettings:
+    """See `crfkit.HMM` for the meaning of each."""
+
+    n_states: int | None = None
+    smoothing: float = 0.3
+    scheme: str | None = "auto"
+    max_iterations: int = 1000
+    tolerance: float = 1e-6
+    patience: int = Settings.patience
+    random_state: int = 0
+    n_jobs: int | None = None
+    verbose: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("smoothing", "tolerance"):
+            check_number(name, getattr(self, name), "1e12")
+        for name in ("max_iterations", "patience"):
+            whole_number(name, getattr(self, name), 1)
+        whole_number("random_state", self.random_state, 0, 2**63)
+        if self.n_states is not None:
+            whole_number("n_states", self.n_states, 1, MAX_LABELS)
 
 
 @dataclass(frozen=True)

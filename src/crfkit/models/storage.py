@@ -1,6 +1,9 @@
 """The parts that every tagger's model file has. Reading checks all that kernels rely on."""
 
-from typing import Any, TypeAlias
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
@@ -9,13 +12,37 @@ from crfkit._native.strings import Strings, StringTable, with_slack
 from crfkit.errors import InputError
 from crfkit.features.encoded import offsets_of
 from crfkit.formats.blocks import Reading
+from crfkit.formats.container import read_container
 from crfkit.formats.corpus import FORMATS
 from crfkit.models.labels import MAX_LABELS
 from crfkit.models.schemes import SCHEMES, Label
 
 Contents: TypeAlias = tuple[dict[str, Any], dict[str, Array]]
 
-_MAX_WEIGHT = 1e15  # Times the largest feature value, it leaves room for sums in float32.
+Task: TypeAlias = Literal["tag", "classify", "segment"]
+
+MAX_WEIGHT = 1e15  # Times the largest feature value, it leaves room for sums in float32.
+
+
+class History(NamedTuple):
+    objectives: list[float]
+    """The objective at the first weights, and after each iteration."""
+    dev_scores: list[float]
+    """The same for the development set's F1, if there was one."""
+    best_iteration: int
+    """The iteration whose weights were kept."""
+
+
+@contextlib.contextmanager
+def opened(path: str | os.PathLike[str]) -> Iterator[Contents]:
+    """A model file's contents. An error in the block is a fault of the file, and names it."""
+    with open(path, "rb") as stream:
+        try:
+            yield read_container(stream)
+        except InputError as error:
+            raise InputError(f"{os.fspath(path)}: {error}") from None
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{os.fspath(path)}: the model is corrupt: {error!r:.80}") from None
 
 
 def narrow(numbers: Array) -> Array:
@@ -39,7 +66,7 @@ def is_count(value: Any) -> bool:
 def floats(arrays: dict[str, Array], name: str, *shape: int) -> Array:
     array = arrays[name]
     require(array.dtype == np.float32 and array.shape == shape, name)
-    require(array.min(initial=0) >= -_MAX_WEIGHT and array.max(initial=0) <= _MAX_WEIGHT, name)
+    require(array.min(initial=0) >= -MAX_WEIGHT and array.max(initial=0) <= MAX_WEIGHT, name)
     return array
 
 
@@ -73,9 +100,27 @@ def _reading(fields: dict[str, Any]) -> Reading:
     return reading
 
 
-def labelling(header: dict[str, Any]) -> tuple[list[Label], str | None, Reading]:
+def _history(fields: dict[str, Any]) -> History:
+    history = History(**fields)
+    for values in history[:2]:
+        require(isinstance(values, list) and set(map(type, values)) <= {float}, "history")
+    n_steps, best = len(history.objectives), history.best_iteration
+    require(is_count(best) and best < n_steps and len(history[1]) in (0, n_steps), "history")
+    return history
+
+
+def labelling(header: dict[str, Any]) -> tuple[list[Label], str | None, dict[str, Any]]:
+    """A tagger's labels and scheme, and its other shared fields by name."""
     labels, scheme = header["labels"], header["scheme"]
     require(isinstance(labels, list) and all(isinstance(x, str | int) for x in labels), "labels")
     require(0 < len(labels) == len(set(labels)) <= 2 * MAX_LABELS, "labels")
     require(scheme is None or scheme in SCHEMES, "scheme")
-    return labels, scheme, _reading(header["reading"])
+    task, history = header.get("task", "tag"), header.get("history")
+    require(task in get_args(Task), "task")
+    require(task != "segment" or set(labels) == set("BMES"), "labels")
+    history = None if history is None else _history(history)
+    return (
+        labels,
+        scheme,
+        {"reading": _reading(header["reading"]), "task": task, "history": history},
+    )

@@ -15,12 +15,28 @@ class SparseWeights(NamedTuple):
     support: Support
     values: Array
 
+    @classmethod
+    def zeros(cls, support: Support) -> "SparseWeights":
+        return cls(support, np.zeros(len(support.outputs), np.float32))
+
     def without_zeros(self) -> "SparseWeights":
         kept = self.values != 0
         if kept.all():
             return self
         offsets = offsets_of(kept.astype(np.int64))[self.support.offsets]
         return SparseWeights(Support(offsets, self.support.outputs[kept]), self.values[kept])
+
+    def at(self, attribute: int, output: int) -> float:
+        weights = slice(*self.support.offsets[attribute : attribute + 2])
+        return float(self.values[weights][self.support.outputs[weights] == output].sum())
+
+    def replaced(self, newer: "SparseWeights", n_outputs: int) -> "SparseWeights":
+        """The weights of both, and the `newer` one where both have one."""
+        support, mine, theirs = self.support.merged(newer.support, n_outputs)
+        values = np.empty(len(support.outputs), np.float32)
+        values[mine] = self.values
+        values[theirs] = newer.values
+        return SparseWeights(support, values)
 
     def for_attributes(self, kept: Array) -> "SparseWeights":
         """Renumber after dropping attributes, which must have no weights."""
@@ -39,30 +55,86 @@ class ChainWeights(NamedTuple):
     """(dimensions, K)."""
     states: SparseWeights
     edges: SparseWeights | None
+    intercept: Array
+    functions: Array
+
+    @classmethod
+    def zeros(cls, n_labels: int, n_dimensions: int, n_functions: int) -> "ChainWeights":
+        """With no attributes."""
+        start, end, intercept = np.zeros((3, n_labels), np.float32)
+        steps, vectors = (np.zeros((n, n_labels), np.float32) for n in (n_labels, n_dimensions))
+        states = SparseWeights(Support(np.zeros(1, np.int64), np.empty(0, np.int32)), start[:0])
+        functions = np.zeros(n_functions, np.float32)
+        return cls(start, end, steps, vectors, states, None, intercept, functions)
+
+    def placed_in(self, zeros: "ChainWeights", labels: Array) -> "ChainWeights":
+        """Move into a model that is no smaller, where each label has the given index."""
+        zeros.start[labels], zeros.end[labels] = self.start, self.end
+        zeros.intercept[labels] = self.intercept
+        zeros.transitions[np.ix_(labels, labels)] = self.transitions
+        zeros.vectors[: len(self.vectors), labels] = self.vectors
+        zeros.functions[: len(self.functions)] = self.functions
+
+        def renumbered(sparse: SparseWeights, new_outputs: Array) -> SparseWeights:
+            offsets, outputs = sparse.support
+            return SparseWeights(Support(offsets, new_outputs[outputs]), sparse.values)
+
+        edges = self.edges
+        if edges:
+            edges = renumbered(edges, (labels[:, None] * len(zeros.start) + labels).ravel())
+        return zeros._replace(states=renumbered(self.states, labels), edges=edges)
 
     @classmethod
     def from_table(
         cls, scorer: Scorer, table: Table, states: Support, edges: Support | None
     ) -> "ChainWeights":
-        start, end, transitions, vectors = (
+        start, end, transitions, vectors, intercept = (
             np.nan_to_num(rows[..., : scorer.n_labels], neginf=0)
-            for rows in (table.start, table.end, table.transitions, table.vectors)
+            for rows in (table.start, table.end, table.transitions, table.vectors, table.base)
         )
-        state_weights = SparseWeights(states, table.flat[scorer.states.slots]).without_zeros()
+        state_weights = SparseWeights(states, table.flat[scorer.states.slots])
         edge_weights = None
         if edges and scorer.edges:
-            edge_weights = SparseWeights(edges, table.flat[scorer.edges.slots]).without_zeros()
-        return cls(start, end, transitions, vectors, state_weights, edge_weights)
+            edge_weights = SparseWeights(edges, table.flat[scorer.edges.slots])
+        functions = table.functions.copy()
+        return cls(
+            start, end, transitions, vectors, state_weights, edge_weights, intercept, functions
+        )
 
-    def to_table(self, legal: Legal) -> tuple[Scorer, Table]:
+    def without_zeros(self) -> tuple["ChainWeights", Array]:
+        """Also without the attributes that then have no weight. Give which ones are kept."""
+        states, edges = self.states.without_zeros(), self.edges and self.edges.without_zeros()
+        kept = (states.support.sizes + (edges.support.sizes if edges else 0)) > 0
+        if not kept.all():
+            states, edges = states.for_attributes(kept), edges and edges.for_attributes(kept)
+        return self._replace(states=states, edges=edges), kept
+
+    def to_table(
+        self, legal: Legal, counts: tuple[Array | None, Array | None] = (None, None)
+    ) -> tuple[Scorer, Table]:
         n_labels, edges = len(self.start), self.edges.support if self.edges else None
-        scorer = Scorer(n_labels, len(self.vectors), self.states.support, edges)
+        scorer = Scorer(
+            n_labels, len(self.vectors), self.states.support, edges, counts, len(self.functions)
+        )
         table = scorer.new_weights(*legal)
         table.start[:n_labels] += self.start
         table.end[:n_labels] += self.end
         table.transitions[:, :n_labels] += self.transitions
         table.vectors[:, :n_labels] = self.vectors
+        table.base[:n_labels], table.functions[:] = self.intercept, self.functions
         table.flat[scorer.states.slots] = self.states.values
         if self.edges and scorer.edges:
             table.flat[scorer.edges.slots] = self.edges.values
         return scorer, table
+
+
+class Momentum(NamedTuple):
+    """What an averaging trainer needs, besides the average, to go on as if it had not stopped."""
+
+    lead: ChainWeights
+    """The latest weights less their average."""
+    certainty: ChainWeights
+    """How far AROW has raised 1 / variance."""
+    n_sequences: int
+    step: float
+    """The perceptron's."""

@@ -1,5 +1,5 @@
 """Minimisers over a flat weight vector."""
 
-from crfkit.optimize.lbfgs import Iterate, minimize
+from crfkit.optimize.lbfgs import Iterate, minimize, penalty
 
-__all__ = ["Iterate", "minimize"]
+__all__ = ["Iterate", "minimize", "penalty"]

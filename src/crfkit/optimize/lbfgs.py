@@ -28,6 +28,11 @@ class Iterate(NamedTuple):
     """The objective, penalties included."""
 
 
+def penalty(x: Array, l1: float, l2: float) -> float:
+    size = float(np.abs(x).sum(dtype=np.float64)) if l1 else 0.0
+    return l1 * size + l2 * float(np.square(x).sum(dtype=np.float64))
+
+
 class _Curvature:
     """The dot products of the stored steps S and gradient changes Y, and what follows from them."""
 
@@ -90,25 +95,34 @@ class _Search:
         l2: float,
         memory: int,
         n_threads: int,
+        start: Array | None,
+        n_unpenalised: int,
     ) -> None:
         self._loss, self._l1, self._l2, self._n_threads = loss, l1, l2, n_threads
-        self._size = len(scale)
-        width = -(-self._size // sweeps.MULTIPLE) * sweeps.MULTIPLE
+        # Padding in front makes the penalised variables start where a sweep can.
+        front = -n_unpenalised % sweeps.MULTIPLE
+        self._used, self._first_penalised = slice(front, front + len(scale)), front + n_unpenalised
+        width = -(-self._used.stop // sweeps.MULTIPLE) * sweeps.MULTIPLE
         self._spans = spans(width, n_threads)
         vectors = aligned_empty((6, width))
         vectors.fill(0)
         self._x, self._new_x, self._gradient, self._new_gradient = vectors[:4]
         self._direction, self._scale = vectors[4:]
-        self._scale[: self._size], self._scale[self._size :] = scale, 1
+        self._scale.fill(1)
+        self._scale[self._used] = scale
         self._history = aligned_empty((2 * memory + 1, width))
         self._curvature = _Curvature(memory)
-        self._value = self._evaluate()
+        self._value = 0.0
+        if start is not None:
+            self._x[self._used] = self._new_x[self._used] = start
+            self._value = penalty(start[n_unpenalised:], l1, l2)
+        self._value += self._evaluate()
         self.only_downhill = True
         self._accept()
 
     @property
     def iterate(self) -> Iterate:
-        return Iterate(self._x[: self._size], self._value)
+        return Iterate(self._x[self._used], self._value)
 
     def advance(self) -> bool:
         """Take one step, unless rounding leaves none that lowers the objective."""
@@ -117,12 +131,15 @@ class _Search:
         return self._line_search() or (self._curvature.forget() and self._line_search())
 
     def _evaluate(self) -> float:
-        return self._loss(self._new_x[: self._size], self._new_gradient[: self._size])
+        return self._loss(self._new_x[self._used], self._new_gradient[self._used])
 
-    def _sum_over_spans(self, sweep: Callable[[int, int, Array], None], *shape: int) -> Array:
+    def _sum_over_spans(self, sweep: Callable[[int, int, bool, Array], None], *shape: int) -> Array:
         def run(span: slice) -> Array:
             sums = np.zeros(shape)
-            sweep(span.start, span.stop, sums)
+            middle = min(max(span.start, self._first_penalised), span.stop)
+            if middle > span.start:
+                sweep(span.start, middle, False, sums)
+            sweep(middle, span.stop, True, sums)
             return sums
 
         return sum(map_items(run, self._spans, self._n_threads), np.zeros(shape))
@@ -130,9 +147,9 @@ class _Search:
     def _accept(self) -> None:
         row = self._curvature.free_row()
         arguments = (self._x, self._new_x, self._gradient, self._new_gradient, self._scale)
-        penalties = np.float32(self._l1), np.float32(self._l2)
 
-        def sweep(first: int, last: int, products: Array) -> None:
+        def sweep(first: int, last: int, is_penalised: bool, products: Array) -> None:
+            penalties = np.float32(self._l1 * is_penalised), np.float32(self._l2 * is_penalised)
             sweeps.record(first, last, *arguments, *penalties, self._history, row, products)
 
         self._curvature.update(row, self._sum_over_spans(sweep, self._curvature.n_rows, 2))
@@ -142,7 +159,7 @@ class _Search:
     def _line_search(self) -> bool:
         coefficients, length = self._curvature.descent(), 1.0
 
-        def sweep(first: int, last: int, sums: Array) -> None:
+        def sweep(first: int, last: int, is_penalised: bool, sums: Array) -> None:
             if length == 1:
                 sweeps.combine(first, last, self._history, coefficients, self._direction)
             sweeps.try_step(
@@ -153,11 +170,13 @@ class _Search:
                 np.float32(length),
                 self._history[sweeps.SLOPE],
                 self._scale,
-                self._l1 > 0,
+                is_penalised and self._l1 > 0,
                 self.only_downhill,
                 self._new_x,
                 sums,
             )
+            if not is_penalised:
+                sums[:2] = 0
 
         for _ in range(_MAX_TRIALS):
             size, square, predicted = self._sum_over_spans(sweep, 3).tolist()
@@ -202,15 +221,17 @@ def minimize(
     tolerance: float,
     n_threads: int,
     memory: int = 8,
+    start: Array | None = None,
+    n_unpenalised: int = 0,
 ) -> Iterator[Iterate]:
-    """Minimise `loss(x) + l1 |x|_1 + l2 |x|²`, yielding x = 0 and then each iterate.
+    """Minimise `loss(x) + l1 |x|_1 + l2 |x|²`, yielding the `start` or 0, then each iterate.
 
-    `loss(x, gradient)` is convex and not negative, and fills in its gradient. `scale` is the size
+    `loss(x, gradient)` is not negative, and fills in its gradient. `scale` is the size
     of step that suits each variable, relative to the others. Iteration ends once the objective is
     estimated to be within a relative `tolerance` of its minimum. `memory` is how many steps
-    are remembered.
+    are remembered. The penalties leave out the first `n_unpenalised` variables.
     """
-    search = _Search(loss, scale, l1, l2, memory, n_threads)
+    search = _Search(loss, scale, l1, l2, memory, n_threads, start, n_unpenalised)
     values = []
     while True:
         yield search.iterate

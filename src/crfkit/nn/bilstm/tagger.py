@@ -1,6 +1,5 @@
 """A trained BiLSTM-CRF as a `Tagger`, and its model file."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -15,7 +14,7 @@ from crfkit.features.encoded import split_sequences
 from crfkit.features.sequences import Sequences
 from crfkit.models import storage
 from crfkit.models.schemes import Label
-from crfkit.models.tagger import Result, Tagger
+from crfkit.models.tagger import Answer, Result, Tagger
 from crfkit.nn.bilstm.network import BiLSTMCRF
 from crfkit.nn.bilstm.process import torch_work
 from crfkit.nn.bilstm.vocabulary import N_RESERVED, Encoded, Vocabulary
@@ -48,7 +47,7 @@ class NetworkTagger(Tagger):
     def from_file(
         cls, header: dict[str, Any], arrays: dict[str, Array], n_jobs: int | None
     ) -> Self:
-        labels, scheme, reading = storage.labelling(header)
+        labels, scheme, shared = storage.labelling(header)
         n_columns, num_words = header["columns"], len(arrays["words.weight"])
         storage.require(storage.is_count(n_columns) and n_columns > 0, "columns")
         vocabulary = Vocabulary(
@@ -68,17 +67,28 @@ class NetworkTagger(Tagger):
             for name, like in network.state_dict().items()
         }
         network.load_state_dict(state, assign=True)
-        return cls(labels, scheme, vocabulary, network.eval(), reading=reading, n_jobs=n_jobs)
+        return cls(labels, scheme, vocabulary, network.eval(), **shared, n_jobs=n_jobs)
 
     @property
     def n_columns(self) -> int:
         return 1 + len(self.vocabulary.columns)
 
+    @property
+    def kind(self) -> str:
+        return "bilstm-crf"
+
+    @property
+    def chain_weights(self) -> tuple[Array, Array, Array]:
+        crf = self.network.crf
+        weights = crf.start_transitions, crf.end_transitions, crf.transitions
+        start, end, steps = (scores.float().numpy(force=True) for scores in weights)
+        return start, end, steps
+
     def _summary(self) -> str:
         return f"a BiLSTM on {len(self.vocabulary.words):,} words"
 
     def _contents(self) -> storage.Contents:
-        header = {"model": "bilstm-crf", "columns": self.n_columns, "sizes": self.network.sizes}
+        header = {"model": self.kind, "columns": self.n_columns, "sizes": self.network.sizes}
         arrays = storage.string_arrays("word", self.vocabulary.words)
         arrays |= storage.string_arrays("character", self.vocabulary.characters)
         for index, table in enumerate(self.vocabulary.columns, 1):
@@ -87,18 +97,18 @@ class NetworkTagger(Tagger):
             arrays[name] = tensor.float().numpy(force=True)
         return header, arrays
 
-    def _map_batches(self, answer: Callable[[Batch], Result], sequences: Sequences) -> list[Result]:
+    def _map_batches(self, answer: Answer[Result], sequences: Sequences) -> list[Result]:
         results = []
         size = _RUN_CELLS // max(len(self.labels), 32)
         with torch_work(self.n_jobs):
             for run in split_sequences(sequences.offsets, size):
                 with counting_from(run.start):
                     part = sequences.part(run)
-                    results.append(answer(self.scores(self.vocabulary.encode(part))))
+                    results.append(answer(self.batch(self.vocabulary.encode(part)), run.start))
         return results
 
     @torch.no_grad()
-    def scores(self, encoded: Encoded) -> Batch:
+    def batch(self, encoded: Encoded) -> Batch:
         for index in np.flatnonzero(np.diff(encoded.offsets) > MAX_LENGTH)[:1].tolist():
             reason = f"a BiLSTM-CRF tags up to {MAX_LENGTH:,} tokens a sequence: divide this one"
             raise InputError(reason, index, 0)
@@ -108,12 +118,7 @@ class NetworkTagger(Tagger):
             tokens, words, others = encoded.padded(batch)
             scores = self.network.emissions(words, **others).float().numpy()
             emissions[tokens[tokens >= 0]] = scores[tokens >= 0]
-        crf = self.network.crf
-        weights = crf.start_transitions, crf.end_transitions, crf.transitions
-        start, end, steps = (
-            np.where(is_legal, scores.float().numpy(force=True), -np.inf)
-            for is_legal, scores in zip(self._legal, weights, strict=True)
-        )
+        start, end, steps = self.legal.scores(*self.chain_weights)
         chains = replace(as_batch(emissions, steps, None, None), offsets=encoded.offsets)
         chains.add_boundaries(start, end)
         return chains

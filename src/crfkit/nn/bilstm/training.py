@@ -97,7 +97,7 @@ class Learner:
 
 def prepare(settings: NetworkSettings, examples: Examples) -> tuple[NetworkTagger, Learner]:
     """An untrained tagger, and what trains it."""
-    sequences, gold, _, scheme = examples
+    sequences, gold, _, scheme, _ = examples
     vocabulary, num_words, vectors = Vocabulary.for_training(sequences, settings)
     options = {name: getattr(settings, name) for name in ("hidden_size", "num_layers", "dropout")}
     network = network_for(vocabulary, num_words, gold.names, scheme, vectors=vectors, **options)
@@ -118,10 +118,10 @@ def train(
         weights = {name: value.detach() for name, value in tagger.network.named_parameters()}
         stopping: EarlyStopping[dict[str, Tensor]] | None = None
         if dev:
-            with dev_examples(*dev, examples.gold) as (sequences, gold):
+            with dev_examples(*dev, examples.gold.names) as (sequences, gold):
                 encoded = tagger.vocabulary.encode(sequences)
             stopping = EarlyStopping(
-                lambda: [tagger.scores(encoded).viterbi()], gold, settings.patience
+                lambda: [tagger.batch(encoded).viterbi()], gold, settings.patience
             )
         epochs = ((weights, learner.epoch(learns=epoch > 0)) for epoch in itertools.count())
         chosen, objectives = follow(epochs, stopping, settings.epochs, settings.verbose, "epoch")

@@ -1,0 +1,231 @@
+"""The log-linear model, the HMM, the MEMM, online trainers, the search and word segmentation."""
+
+import itertools
+import json
+import tempfile
+import warnings
+from pathlib import Path
+
+import corpora
+import numpy as np
+import peers
+import pycrfsuite
+import sklearn_crfsuite
+from hmmlearn.hmm import CategoricalHMM
+from measure import compare, process, row, timed
+from sklearn.feature_extraction import DictVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
+from sklearn.model_selection import GridSearchCV, KFold
+
+import crfkit
+
+AS_CRFSUITE = {"scheme": None, "start_end": False}
+EWT = "sequence/ud-english-ewt/en_ewt-ud-{}.conllu.gz"
+CHINESE = "sequence/ud-chinese-gsd-1.3/zh-ud-{}.conllu.gz"
+
+
+def ewt(data, part):
+    rows = corpora.read(data / EWT.format(part))
+    return rows, corpora.column(rows, 0), corpora.column(rows, -1)
+
+
+def maxent(data):
+    """Each solver gets the loosest tolerance that takes it to within 1e-4 of the optimum."""
+    rows, _, y = ewt(data, "train")
+    items = [token for sequence in rows for token in corpora.tutorial_dicts(sequence)]
+    y, X = np.concatenate(y), DictVectorizer().fit_transform(items)
+    X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
+
+    def objective(model):
+        return log_loss(y, model.predict_proba(X), normalize=False) + (model.coef_**2).sum()
+
+    crfkit.MaxEnt(max_iterations=1).fit(X, y)
+    default, model = timed(lambda: crfkit.MaxEnt().fit(X, y))
+    goal = objective(model) * (1 + 1e-4)
+    row("MaxEnt, default tolerance", "", f"{default:.1f} s, objective {objective(model):.1f}", "")
+
+    def seconds(make, tolerances):
+        for tolerance in tolerances:
+            elapsed, fitted = timed(lambda tolerance=tolerance: make(tolerance).fit(X, y))
+            if objective(fitted) <= goal:
+                return elapsed
+        raise RuntimeError(f"{fitted} stopped at {objective(fitted)}")
+
+    ours = seconds(lambda tolerance: crfkit.MaxEnt(tolerance=tolerance), [1e-3, 3e-4, 1e-4, 1e-5])
+    for solver, tolerances in SOLVERS.items():
+        options = {"C": 0.5, "solver": solver, "max_iter": 10_000}
+        peer = seconds(
+            lambda tol, options=options: LogisticRegression(tol=tol, **options), tolerances
+        )
+        compare(f"MaxEnt, to the objective {goal:.1f}: {solver}", peer, ours)
+
+
+SOLVERS = {
+    "newton-cg": [1e-4, 3e-5, 1e-5, 3e-6, 1e-6],
+    "sag": [3e-2, 1e-2, 3e-3, 1e-3, 3e-4, 1e-4],
+    "saga": [3e-2, 1e-2, 3e-3, 1e-3, 3e-4, 1e-4],
+    "lbfgs": [1e-5, 3e-6, 1e-6, 1e-7],
+}
+
+
+def hmm(data):
+    _, words, _ = ewt(data, "train")
+    symbols, flat = np.unique(np.concatenate(words), return_inverse=True)
+    lengths, rng = list(map(len, words)), np.random.default_rng(0)
+    X, joined = np.split(flat, np.cumsum(lengths)[:-1]), (flat[:, None], lengths)
+    first = [rng.dirichlet(np.ones(n), m) for n, m in ((49, None), (49, 49), (len(symbols), 49))]
+
+    def theirs(n):
+        peer = CategoricalHMM(49, n_iter=n, tol=-np.inf, init_params="", implementation="scaling")
+        peer.startprob_, peer.transmat_, peer.emissionprob_ = first
+        return peer.fit(*joined)
+
+    def ours(n):
+        model = crfkit.HMM(smoothing=0, max_iterations=n, tolerance=0, warm_start=True)
+        return model.set_probabilities(*first).fit(X)
+
+    ours(1)
+    (peer_seconds, peer), (seconds, model) = timed(lambda: theirs(10)), timed(lambda: ours(10), 3)
+    compare("HMM, a Baum-Welch step, from a fit of 10", peer_seconds / 10, seconds / 10)
+    row("the log-likelihood then", f"{peer.score(*joined):.1f}", f"{model.score(X):.1f}", "")
+    peer_seconds, (_, states) = timed(lambda: peer.decode(*joined), 3)
+    seconds, found = timed(lambda: model.predict(X), 5)
+    compare("HMM, Viterbi", peer_seconds, seconds)
+    row("the states that agree", "", f"{np.mean(np.concatenate(found) == states):.3%}", "")
+
+
+def memm(data):
+    def wapiti(n):
+        job = "wapiti_training_seconds", "train.txt", "template", n, "memm"
+        return float(process("python", peers.__file__, *job).output.split()[-1])
+
+    def ours(n):
+        flags = "--all-possible-states", "--all-possible-transitions", "--scheme", "none"
+        command = "train", "train.txt", "--template", "template", "-o", "x", "--model", "memm"
+        return process("crfkit", *command, *flags, "--max-iterations", n, repeats=3).seconds
+
+    compare(
+        "MEMM, all pairs, an iteration: Wapiti", *((f(40) - f(10)) / 30 for f in (wapiti, ours))
+    )
+
+
+def online(data):
+    lines, parts = (
+        corpora.template_lines("template"),
+        [corpora.read(f"{p}.txt") for p in ("train", "test")],
+    )
+    X, X_test = (
+        corpora.as_lists([corpora.crfsuite_dicts(lines, rows) for rows in p]) for p in parts
+    )
+    y, y_test = (corpora.column(part, -1) for part in parts)
+    for algorithm in ("l2sgd", "ap", "pa", "arow"):
+
+        def fit(n, algorithm=algorithm):
+            return crfkit.CRF(algorithm=algorithm, max_iterations=n, **AS_CRFSUITE).fit(X, y)
+
+        options = {"variance": 0.01} if algorithm == "arow" else {}
+        whole, epochs = timed(
+            lambda a=algorithm, o=options: peers.train_crfsuite(
+                X, y, "peer", a, max_iterations=20, **o
+            )
+        )
+        fit(1)
+        (short, _), (seconds, crf) = timed(lambda: fit(1), 3), timed(lambda: fit(20), 3)
+        compare(
+            f"{algorithm}, an epoch", np.mean([t for _, t in epochs[1:]]), (seconds - short) / 19
+        )
+        compare("20 epochs, from lists to a model", whole, seconds)
+        tagger = pycrfsuite.Tagger()
+        tagger.open("peer")
+        predictions = list(map(tagger.tag, X_test)), crf.predict(X_test)
+        row("its F1", *(f"{crfkit.evaluate(y_test, found).f1:.2%}" for found in predictions), "")
+
+
+def span_f1(model, X, y):
+    return crfkit.evaluate(y, list(model.predict(X))).f1
+
+
+def search(data):
+    grid = {"c1": [0.0, 0.03, 0.1, 0.3], "c2": [0.01, 0.03, 0.1, 0.3, 1.0]}
+    wnut = "wnut17train.conll.gz", "emerging.test.annotated"
+    corpus_files = {
+        "WNUT-17": [data / "sequence/wnut17" / name for name in wnut],
+        "CoNLL-2000": ["train.txt", "test.txt"],
+    }
+    for name, paths in corpus_files.items():
+        parts = list(map(corpora.read, paths))
+        X, X_test = ([corpora.tutorial_dicts(rows) for rows in part] for part in parts)
+        y, y_test = (corpora.column(part, -1) for part in parts)
+        options = {"max_iterations": 100, "all_possible_transitions": True}
+        folds = KFold(3, shuffle=True, random_state=0)
+        peer = GridSearchCV(
+            sklearn_crfsuite.CRF(**options), grid, scoring=span_f1, cv=folds, n_jobs=2
+        )
+        crf = crfkit.CRF(**options, **AS_CRFSUITE)
+        crf.search(X, y, [0.1], [1])
+        seconds, _ = timed(lambda crf=crf, X=X, y=y: crf.search(X, y, **grid), 3)
+        with warnings.catch_warnings(action="ignore"):
+            peer_seconds, _ = timed(lambda peer=peer, X=X, y=y: peer.fit(X, y))
+        compare(f"{name}, 20 points, 3 folds and the refit", peer_seconds, seconds)
+        chosen = peer.best_params_.values(), (crf.c1, crf.c2)
+        row("the chosen c1, c2", *(", ".join(map(str, pair)) for pair in chosen), "")
+        models = peer.best_estimator_, crf
+        row("its test F1", *(f"{span_f1(model, X_test, y_test):.2%}" for model in models), "")
+
+
+def family_accuracy(data):
+    corpus_options = {
+        "EWT XPOS": (EWT, "--label-column", "XPOS"),
+        "Chinese words": (CHINESE, "--segment"),
+    }
+    for name, (path, *options) in corpus_options.items():
+        files = [data / path.format(part) for part in ("train", "test")]
+        for result in json.loads(process("crfkit", "compare", *files, *options, "--json").output):
+            cost = f"{result['train_seconds']:.2f} s, {result['bytes'] / 1e6:.1f} MB"
+            row(f"{name}, {result['model']}", f"F1 {result['f1']:.2%}", cost, "")
+
+
+def family_calls(data):
+    """Calls with no peer, to catch a slow one, and the first run of each command."""
+    _, X, y = ewt(data, "train")
+    n_tokens, rng = sum(map(len, X)), np.random.default_rng(0)
+    crf, memm = (kind(max_iterations=20).fit(X, y) for kind in (crfkit.CRF, crfkit.MEMM))
+    hmm = crfkit.HMM().fit(X, y)
+    half = [[label if rng.random() < 0.5 else None for label in labels] for labels in y]
+    calls = {
+        "CRF.predict": lambda: crf.predict(X),
+        "MEMM.predict": lambda: memm.predict(X),
+        "HMM.predict": lambda: hmm.predict(X),
+        "HMM.predict, one sentence a call": lambda: [hmm.predict([x]) for x in X],
+        "HMM.fit": lambda: hmm.fit(X, y),
+        "HMM.sample": lambda: hmm.sample(20, n_tokens // 20),
+        "predict, half the labels given": lambda: crf.predict(X, half),
+        "predict_entities": lambda: crf.predict_entities(X),
+        "log_probability": lambda: crf.log_probability(X, y),
+        "inspect": lambda: crfkit.inspect(crf, X, y),
+    }
+    for name, call in calls.items():
+        row(name, "", f"{n_tokens / timed(call, 3)[0] / 1e6:.2f} M tokens/s", "")
+    lines = corpora.column(corpora.read(data / CHINESE.format("train")), 0)
+    segmenter, raw = crfkit.Segmenter().fit(lines), list(map("".join, lines))
+    rate = sum(map(len, raw)) / timed(lambda: segmenter.predict(raw), 3)[0]
+    row("Segmenter.predict", "", f"{rate / 1e6:.2f} M characters/s", "")
+
+    Path("one.txt").write_text(Path("test.txt").read_text().partition("\n\n")[0])
+    options = [("--model", kind) for kind in ("maxent", "hmm", "memm")]
+    for option in itertools.chain(options, [("--algorithm", "l2sgd"), ("--algorithm", "ap")]):
+        command = "crfkit", "train", "train.txt", "-o", "m", *option
+        command += () if "hmm" in option else ("--template", "template")
+        with tempfile.TemporaryDirectory() as cache:
+            first, later = (process(*command, NUMBA_CACHE_DIR=cache).seconds for _ in range(2))
+        tagging = process("crfkit", "tag", "m", "one.txt", repeats=3).seconds
+        row(
+            f"crfkit train {' '.join(option)}",
+            f"first {first:.1f} s",
+            f"then {later:.1f} s",
+            f"tag {tagging:.2f} s",
+        )
+
+
+JOBS = [maxent, hmm, memm, online, search, family_accuracy, family_calls]

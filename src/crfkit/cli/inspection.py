@@ -1,0 +1,126 @@
+"""The commands that show what models learn: inspect and compare."""
+
+import json
+import logging
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from crfkit.cli.common import (
+    Columns,
+    Corpus,
+    Encoding,
+    Format,
+    LabelColumn,
+    Model,
+    Quiet,
+    Segment,
+    Threads,
+    asked_reading,
+    check_output,
+    corpus_for,
+    feature_settings,
+)
+from crfkit.errors import InputError, counting_from, whole_number
+from crfkit.formats.corpus import read_corpus
+from crfkit.loading import load_for
+from crfkit.models import files
+from crfkit.models.settings import Settings
+from crfkit.models.tagger import Tagger
+from crfkit.views import contest, report
+from crfkit.views.explanation import explain_token
+from crfkit.views.page import View
+
+
+def inspect(
+    model: Model,
+    corpus: Annotated[
+        Path | None, Argument(help="A labelled corpus, for the confusion matrix and mistakes.")
+    ] = None,
+    top: Annotated[int, Option(min=0, help="How many features a label, and so on.")] = 10,
+    explain: Annotated[
+        str | None,
+        Option(
+            metavar="SEQUENCE:TOKEN",
+            help="Show only why this token, counted from 0, got its label.",
+        ),
+    ] = None,
+    html: Annotated[Path | None, Option(help="Write one self-contained web page instead.")] = None,
+    label_column: LabelColumn = None,
+    columns: Columns = None,
+    format: Format = None,
+    encoding: Encoding = "utf-8",
+    threads: Threads = None,
+) -> None:
+    """Show what a model learned."""
+    if html:
+        check_output(html, model, corpus)
+    if explain and not corpus:
+        raise InputError("--explain needs a corpus")
+    loaded, asked = load_for(None, model, threads), asked_reading(label_column, columns)
+    view: View
+    if not isinstance(loaded, Tagger):
+        if corpus:
+            raise InputError(f"{model}: this model is for refining images, and reads no corpus")
+        view = report.dense_parameters(loaded)
+    elif not corpus:
+        view = report.inspect(loaded, top=top)
+    else:
+        block = corpus_for(loaded, corpus, format, encoding)
+        if explain:
+            if not (place := re.fullmatch(r"\s*(\d{1,9}):(\d{1,9})\s*", explain)):
+                raise InputError(
+                    f"--explain takes SEQUENCE:TOKEN, such as 0:2, not {explain!r:.40}"
+                )
+            index = whole_number("sequence", int(place[1]), 0, len(block.offsets) - 2)
+            x = files.sequences_in(loaded, asked, block).tokens(index)
+            with files.placing_errors(block), counting_from(index):
+                view = explain_token(loaded, x, int(place[2]), None, top)
+        else:
+            examples = files.examples_in(loaded, asked, block)
+            with files.placing_errors(block):
+                view = report.inspect(loaded, *examples, top=top)
+    if html:
+        view.save(html)
+    else:
+        typer.echo(str(view).encode())
+
+
+def compare(
+    corpus: Corpus,
+    test: Annotated[
+        Path | None, Argument(help="The corpus to score on. [default: the first's last fifth]")
+    ] = None,
+    models: Annotated[str, Option(help="Which to train.")] = ",".join(contest.MODELS),
+    template: Annotated[
+        str | None, Option(help="The features of all but the HMM. [default: the built-in ones]")
+    ] = None,
+    c1: Annotated[float, Option(help="The L1 penalty.")] = Settings.c1,
+    c2: Annotated[float | None, Option(help="The L2 penalty. [default: as in train]")] = None,
+    segment: Segment = False,
+    as_json: Annotated[bool, Option("--json", help="Write JSON, with shares from 0 to 1.")] = False,
+    label_column: LabelColumn = None,
+    columns: Columns = None,
+    format: Format = None,
+    encoding: Encoding = "utf-8",
+    threads: Threads = None,
+    quiet: Quiet = False,
+) -> None:
+    """Train a log-linear model, an HMM, a MEMM and a CRF on one corpus, and score each."""
+    if quiet:
+        logging.getLogger("crfkit").setLevel(logging.WARNING)
+    block = read_corpus(corpus, format, encoding, as_words=segment)
+    test_block = read_corpus(test, format, encoding, as_words=segment) if test else None
+    typed: dict[str, Any] = {"c1": c1, "n_jobs": threads} | ({} if c2 is None else {"c2": c2})
+
+    def learn(sequences: Any, gold: Any, dev: Any) -> contest.Comparison:
+        settings = feature_settings(sequences, template, segment) | typed
+        names = [name.strip().lower() for name in models.split(",")]
+        return contest.compare(sequences, gold, *(dev or ()), models=names, **settings)
+
+    found = files.learn_from(learn, asked_reading(label_column, columns), block, test_block)[0]
+    records = [result._asdict() for result in found.results]
+    typer.echo((json.dumps(records, indent=2) if as_json else str(found)).encode())

@@ -1,0 +1,48 @@
+"""Spans of predicted labels, each with its probability."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from crfkit.chain.batch import Batch
+from crfkit.chain.spans import span_probabilities
+from crfkit.errors import InputError
+from crfkit.models.labels import unflatten
+from crfkit.models.schemes import Label, SpanLabels
+
+
+class Entity(NamedTuple):
+    start: int
+    end: int
+    """One past its last token, as in a slice."""
+    type: str
+    confidence: float
+    """The probability that exactly these tokens are an entity of this type."""
+
+
+class Entities:
+    """Finds the spans that `evaluate` counts."""
+
+    def __init__(self, labels: Sequence[Label]) -> None:
+        self._spans = spans = SpanLabels(labels).as_counted()
+        self._types, self._type_of = np.unique(np.array(spans.types, object), return_inverse=True)
+        self._members = (self._type_of == np.arange(len(self._types))[:, None]) & spans.inside
+
+    def find(self, batch: Batch) -> list[list[Entity]]:
+        ids = batch.viterbi()
+        first, last = map(np.flatnonzero, self._spans.span_edges(ids, batch.offsets))
+        spans = np.column_stack([first, last + 1, self._type_of[ids[first]]])
+        confidences = span_probabilities(batch, spans, self._members, self._spans.continues)
+        offsets = first.searchsorted(batch.offsets)
+        places = spans[:, :2] - np.repeat(batch.offsets[:-1], np.diff(offsets))[:, None]
+        columns = *places.T.tolist(), self._types[spans[:, 2]].tolist(), confidences.tolist()
+        return unflatten(list(map(Entity, *columns)), offsets)
+
+    def probability(self, start: int, end: int, kind: Any, batch: Batch) -> float:
+        is_kind = (self._types == str(kind)) & self._members.any(axis=1)
+        if not is_kind.any():
+            types = self._types[self._members.any(axis=1)].tolist()
+            raise InputError(f"{kind!r:.40} is not among the types of span, {types!r:.200}")
+        span = np.array([[start, end, is_kind.argmax()]])
+        return float(span_probabilities(batch, span, self._members, self._spans.continues)[0])

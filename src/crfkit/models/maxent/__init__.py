@@ -1,0 +1,1 @@
+"""The log-linear classifier, for items that form no sequence."""

@@ -1,0 +1,1 @@
+"""Trainers that change the weights after every sequence, or every few."""

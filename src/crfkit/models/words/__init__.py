@@ -1,0 +1,1 @@
+"""Word segmentation: raw text in and words out, by a tagger of characters."""

@@ -1,0 +1,54 @@
+"""The word segmenter as a scikit-learn estimator."""
+
+from typing import Any, Self
+
+from sklearn.base import BaseEstimator, clone
+from sklearn.exceptions import NotFittedError
+
+from crfkit.errors import InputError
+from crfkit.formats.words import LABELS
+from crfkit.models.crf import CRF
+from crfkit.models.estimator import TaggerEstimator, delegated
+from crfkit.models.labels import as_labelled
+from crfkit.models.words.segmenter import DEFAULTS, TEMPLATE, WordSegmenter, spell
+
+
+class Segmenter(BaseEstimator):  # type: ignore[misc]
+    """Divides text with no spaces, such as Chinese, into words.
+
+    `model` is the estimator that labels each character B, M, E or S. By default it is a `CRF` on
+    two characters either side, which any `CRF` or `MEMM` without a template gets too.
+    """
+
+    def __init__(self, model: TaggerEstimator | None = None) -> None:
+        self.model = model
+
+    def fit(self, X: Any, y: None = None, X_dev: Any = None) -> Self:
+        """Learn from lines, each a string with spaces between its words or a list of words."""
+        if y is not None:
+            raise InputError("a Segmenter takes no y: give the segmented lines as X")
+        if not isinstance(self.model, TaggerEstimator | None):
+            raise InputError(f"model must be an estimator of sequences, not {self.model!r:.40}")
+        model = CRF(**DEFAULTS) if self.model is None else clone(self.model)
+        if isinstance(model, CRF) and model.template is None and not model.warm_start:
+            model.template = TEMPLATE
+        tokens, labels = spell("X", X)
+        if not any({"B", "S"} & set(line[1:]) for line in labels):
+            raise InputError("no line has two words: put spaces between them")
+        gold = as_labelled("X", labels).renumbered(LABELS)
+        dev = () if X_dev is None else spell("X_dev", X_dev)
+        self.model_ = model.set_params(scheme="BMES").fit(tokens, gold, None, *dev)
+        self.tagger_ = self.model_.tagger_
+        self.tagger_.task = "segment"
+        return self
+
+    segment = delegated(WordSegmenter.segment)
+    predict = delegated(WordSegmenter.predict)
+    evaluate = delegated(WordSegmenter.evaluate)
+    score = delegated(WordSegmenter.score)
+    save = delegated(WordSegmenter.save)
+
+    def _fitted(self) -> WordSegmenter:
+        if not hasattr(self, "tagger_"):
+            raise NotFittedError("this Segmenter is not fitted yet: call fit first")
+        return WordSegmenter(self.tagger_)
