@@ -23,6 +23,9 @@ import crfkit
 AS_CRFSUITE = {"scheme": None, "start_end": False}
 EWT = "sequence/ud-english-ewt/en_ewt-ud-{}.conllu.gz"
 CHINESE = "sequence/ud-chinese-gsd-1.3/zh-ud-{}.conllu.gz"
+GAPS = (1e-3, 1e-4)
+# Each one's first number of iterations, and the factor by which that grows.
+SOLVERS = {"saga": (10, 1.3), "sag": (14, 1.5), "newton-cg": (11, 1.2), "lbfgs": (100, 2)}
 
 
 def ewt(data, part):
@@ -31,7 +34,7 @@ def ewt(data, part):
 
 
 def maxent(data):
-    """Each solver gets the loosest tolerance that takes it to within 1e-4 of the optimum."""
+    """Each solver gets ever more iterations, until it is within a gap of the optimum."""
     rows, _, y = ewt(data, "train")
     items = [token for sequence in rows for token in corpora.tutorial_dicts(sequence)]
     y, X = np.concatenate(y), DictVectorizer().fit_transform(items)
@@ -42,31 +45,28 @@ def maxent(data):
 
     crfkit.MaxEnt(max_iterations=1).fit(X, y)
     default, model = timed(lambda: crfkit.MaxEnt().fit(X, y))
-    goal = objective(model) * (1 + 1e-4)
-    row("MaxEnt, default tolerance", "", f"{default:.1f} s, objective {objective(model):.1f}", "")
+    optimum = objective(model)
+    row("MaxEnt, default tolerance", "", f"{default:.1f} s, objective {optimum:.1f}", "")
 
-    def seconds(make, tolerances):
-        for tolerance in tolerances:
-            elapsed, fitted = timed(lambda tolerance=tolerance: make(tolerance).fit(X, y))
-            if objective(fitted) <= goal:
-                return elapsed
-        raise RuntimeError(f"{fitted} stopped at {objective(fitted)}")
+    def seconds(make, first, growth):
+        """For each gap, the first fit within it; or, as a bound, one of 40 s that is not."""
+        found, iterations = {}, first
+        while len(found) < len(GAPS):
+            with warnings.catch_warnings(action="ignore"):
+                elapsed, fitted = timed(lambda n=int(iterations): make(n).fit(X, y))
+            reached = [gap for gap in GAPS if objective(fitted) <= optimum * (1 + gap)]
+            found = {gap: (elapsed, "") for gap in reached} | found
+            if elapsed > 40:
+                found = {gap: (elapsed, ", not reached") for gap in GAPS} | found
+            iterations *= growth
+        return found
 
-    ours = seconds(lambda tolerance: crfkit.MaxEnt(tolerance=tolerance), [1e-3, 3e-4, 1e-4, 1e-5])
-    for solver, tolerances in SOLVERS.items():
-        options = {"C": 0.5, "solver": solver, "max_iter": 10_000}
-        peer = seconds(
-            lambda tol, options=options: LogisticRegression(tol=tol, **options), tolerances
-        )
-        compare(f"MaxEnt, to the objective {goal:.1f}: {solver}", peer, ours)
-
-
-SOLVERS = {
-    "newton-cg": [1e-4, 3e-5, 1e-5, 3e-6, 1e-6],
-    "sag": [3e-2, 1e-2, 3e-3, 1e-3, 3e-4, 1e-4],
-    "saga": [3e-2, 1e-2, 3e-3, 1e-3, 3e-4, 1e-4],
-    "lbfgs": [1e-5, 3e-6, 1e-6, 1e-7],
-}
+    ours = seconds(lambda n: crfkit.MaxEnt(max_iterations=n), 50, 1.15)
+    for solver, ladder in SOLVERS.items():
+        options = {"C": 0.5, "solver": solver, "tol": 0, "random_state": 0}
+        peer = seconds(lambda n, o=options: LogisticRegression(max_iter=n, **o), *ladder)
+        for gap in GAPS:
+            compare(f"MaxEnt, within {gap:g}: {solver}{peer[gap][1]}", peer[gap][0], ours[gap][0])
 
 
 def hmm(data):

@@ -116,7 +116,8 @@ def test_a_partial_fit_adds_features_and_labels_and_keeps_the_rest(
     assert crf.scheme_ == "BIO"
     assert crf.score(X_test, y_test) > old.score(X_test, y_test) - 0.08
     assert (
-        crf.state_weights_["U:word=garlic", "B-FOOD"] == old.state_weights_["U:word=garlic", "B-FOOD"]
+        crf.state_weights_["U:word=garlic", "B-FOOD"]
+        == old.state_weights_["U:word=garlic", "B-FOOD"]
     )
 
 

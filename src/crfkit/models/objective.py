@@ -100,6 +100,7 @@ class Likelihood:
             spans(len(slots), n_threads),
             n_threads,
         )
+        problem.pass_back(gradient)
         return loss
 
     def minimize(self, settings: Settings, start: Array | None) -> Iterator[Iterate]:

@@ -8,7 +8,8 @@ import numpy as np
 from crfkit._native.jit import Array, kernel
 from crfkit._native.strings import StringTable
 from crfkit._native.threads import map_items, spans, thread_count
-from crfkit.features.encoded import Features
+from crfkit.features.encoded import Features, Occurrences, ranges
+from crfkit.features.support import Support
 from crfkit.features.scorer import Chunk
 from crfkit.models.design import Design, Encoded
 from crfkit.models.linear_tagger import LinearTagger, model_scores
@@ -17,10 +18,40 @@ from crfkit.models.settings import Settings
 from crfkit.models.weights import ChainWeights, Momentum
 
 
+_SMALL_MEAN = 0.01
+
+
 @kernel
 def _spread(weights: Array, slots: Array, table: Array) -> None:
     for i in range(len(slots)):
         table[slots[i]] = weights[i]
+
+
+class _Centring:
+    """Makes the intercepts, which come first, those of attributes with a mean of 0.
+
+    The optimum is the same, but is reached in half the iterations: an intercept no longer trades
+    off against every frequent attribute.
+    """
+
+    def __init__(
+        self, states: Occurrences, support: Support, n_weights: int, n_labels: int
+    ) -> None:
+        values = states.values if len(states.values) else None
+        means = np.bincount(states.ids, values, len(support.sizes)) / (len(states.offsets) - 1)
+        frequent = np.flatnonzero(np.abs(means) > _SMALL_MEAN)
+        own = ranges(support.offsets, frequent)[1]
+        self._places = own + n_weights - len(support.outputs)  # The attributes' weights come last.
+        self._labels, self._n_labels = support.outputs[own], n_labels
+        self._means = np.repeat(means[frequent], support.sizes[frequent])
+
+    def shifts(self, weights: Array) -> Array:
+        return np.bincount(self._labels, self._means * weights[self._places], self._n_labels)
+
+    def pass_back(self, gradient: Array, n_intercepts: int) -> None:
+        """With two labels there may be one intercept, the second's."""
+        intercepts = self._labels - (self._n_labels - n_intercepts)
+        gradient[self._places] -= self._means * gradient[intercepts]
 
 
 class Problem:
@@ -39,6 +70,10 @@ class Problem:
         first = self.table.flat[self.slots] if design.earlier else None
         self.origin: Array | None = first if design.is_update else None
         self.start: Array | None = None if design.is_update else first
+        self._centring = None
+        if self.n_unpenalised and not design.earlier:
+            sizes = len(self.slots), len(design.labels)
+            self._centring = _Centring(data.features.states, chosen.states, *sizes)
 
     def weights_in(self, table: Array) -> Array:
         """The inverse of `set_weights`, for any flat table of this layout."""
@@ -52,6 +87,14 @@ class Problem:
             spans(len(self.slots), self.n_threads),
             self.n_threads,
         )
+        if self._centring:
+            n, shifts = self.n_unpenalised, self._centring.shifts(weights)
+            self.table.flat[self.slots[:n]] -= shifts[-n:]
+
+    def pass_back(self, gradient: Array) -> None:
+        """Turn the gradient at the free slots into that of `set_weights`' argument."""
+        if self._centring:
+            self._centring.pass_back(gradient, self.n_unpenalised)
 
     def predictor(self, features: Features) -> Callable[[], list[Array]]:
         """A function that labels these sequences, in pieces, under the weights of the moment."""

@@ -25,7 +25,7 @@ C1_GRID = (0.0, 0.03, 0.1, 0.3)
 C2_GRID = (0.01, 0.03, 0.1, 0.3, 1.0)
 FOLDS = 3
 
-_TOLERANCE = 1e-2  # F1 settles long before the objective does.
+_TOLERANCE = 2e-2  # F1 settles long before the objective does.
 
 
 class Trial(NamedTuple):
@@ -72,8 +72,9 @@ def _path(settings: Settings, c1: Iterable[float], c2: Iterable[float]) -> list[
     if not points:
         raise InputError("c1 and c2 must each have a value to try")
     points = list({(point.c1, point.c2): point for point in points}.values())
-    rows = sorted({point.c1 for point in points}, reverse=True)
-    return sorted(points, key=lambda p: (-p.c1, p.c2 if rows.index(p.c1) % 2 else -p.c2))
+    # A change of c1 moves the weights less than one of c2, so it is the one that is made often.
+    rows = sorted({point.c2 for point in points}, reverse=True)
+    return sorted(points, key=lambda p: (-p.c2, p.c1 if rows.index(p.c2) % 2 else -p.c1))
 
 
 def _divisions(

@@ -69,7 +69,7 @@ class Settings:
         )
         if self.functions_only is not None:
             _check_switches(self, "functions_only")
-        algorithms = ALGORITHMS if self.kind == "crf" else BY_LIKELIHOOD
+        algorithms = {"crf": ALGORITHMS, "memm": BY_LIKELIHOOD, "maxent": ("lbfgs",)}[self.kind]
         if self.algorithm not in algorithms:
             choices = ", ".join(algorithms)
             raise InputError(f"algorithm must be one of {choices}, not {self.algorithm!r:.40}")

@@ -88,13 +88,7 @@ class _Descent:
     def penalise(self, settings: Settings, share: float) -> None:
         """`share` is the sum of the rates since the last call, over the steps of an epoch."""
         l1, l2 = np.float32(share * settings.c1), np.float32(2 * share * settings.c2)
-        table, intercepts = (
-            self._problem.table.flat,
-            self._problem.slots[: self._problem.n_unpenalised],
-        )
-        kept = table[intercepts]
-        _shrink(l1, l2, self._rates, self._origin, table)
-        table[intercepts] = kept
+        _shrink(l1, l2, self._rates, self._origin, self._problem.table.flat)
 
     def best_rate(self) -> float:
         """The power of 2 that meets the least loss on the first steps."""
@@ -131,5 +125,4 @@ def descend(problem: Problem, data: Encoded, settings: Settings, epochs: int) ->
             loss += sum(descent.step(descent.pieces[int(i)], rate) for i, rate in part.tolist())
             descent.penalise(settings, part[:, 1].sum() / n_steps)
         weights = problem.weights_in(problem.table.flat)
-        penalised = weights[problem.n_unpenalised :]
-        yield Iterate(weights, loss + penalty(penalised, settings.c1, settings.c2))
+        yield Iterate(weights, loss + penalty(weights, settings.c1, settings.c2))
