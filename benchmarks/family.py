@@ -23,9 +23,9 @@ import crfkit
 AS_CRFSUITE = {"scheme": None, "start_end": False}
 EWT = "sequence/ud-english-ewt/en_ewt-ud-{}.conllu.gz"
 CHINESE = "sequence/ud-chinese-gsd-1.3/zh-ud-{}.conllu.gz"
-GAPS = (1e-3, 1e-4)
+GAPS = (1e-2, 1e-3, 1e-4)
 # Each one's first number of iterations, and the factor by which that grows.
-SOLVERS = {"saga": (10, 1.3), "sag": (14, 1.5), "newton-cg": (11, 1.2), "lbfgs": (100, 2)}
+SOLVERS = {"saga": (3, 1.4), "sag": (5, 1.4), "newton-cg": (11, 1.2), "lbfgs": (100, 2)}
 
 
 def ewt(data, part):
@@ -55,13 +55,13 @@ def maxent(data):
             with warnings.catch_warnings(action="ignore"):
                 elapsed, fitted = timed(lambda n=int(iterations): make(n).fit(X, y))
             reached = [gap for gap in GAPS if objective(fitted) <= optimum * (1 + gap)]
-            found = {gap: (elapsed, "") for gap in reached} | found
+            found = dict.fromkeys(reached, (elapsed, "")) | found
             if elapsed > 40:
-                found = {gap: (elapsed, ", not reached") for gap in GAPS} | found
+                found = dict.fromkeys(GAPS, (elapsed, ", not reached")) | found
             iterations *= growth
         return found
 
-    ours = seconds(lambda n: crfkit.MaxEnt(max_iterations=n), 50, 1.15)
+    ours = seconds(lambda n: crfkit.MaxEnt(max_iterations=n), 40, 1.15)
     for solver, ladder in SOLVERS.items():
         options = {"C": 0.5, "solver": solver, "tol": 0, "random_state": 0}
         peer = seconds(lambda n, o=options: LogisticRegression(max_iter=n, **o), *ladder)

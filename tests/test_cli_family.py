@@ -121,3 +121,28 @@ def test_segmentation_from_text_or_conllu(run, tmp_path):
 def test_options_that_cannot_apply_are_refused(run, options, message):
     with pytest.raises(InputError, match=message):
         run(f"train train.txt -o m {options}")
+
+
+def test_an_update_from_another_format_keeps_the_columns(run):
+    run("train x -o m --label-column 0", x="P a\nQ b\n")
+    run("train j -o m --update m", j='{"tokens": ["c"], "labels": ["Q"]}')
+    assert json.loads(run("eval m x --json"))["accuracy"] == 1
+
+
+def test_output_that_lacks_the_input_cannot_replace_it(run):
+    run("train train.txt -o m --model hmm")
+    with pytest.raises(InputError, match="overwrite an input"):
+        run("tag m test.txt --entities -o test.txt")
+
+
+def test_json_labels_may_be_numbers_or_partial(run):
+    record = {"tokens": ["a", "b", "c"], "labels": [1, "_", 2]}
+    run("train j -o m --partial --forbid '1 1'", j=json.dumps(record))
+    assert crfkit.load("m").labels == [1, 2]
+    assert (1, 1) not in crfkit.load("m").transition_weights
+
+
+@pytest.mark.parametrize("columns", ["", "--columns 1"])
+def test_states_are_learned_from_a_file_of_any_width(run, columns):
+    run(f"train x -o m --model hmm --states 2 {columns}", x="a N 0\nb V 1\n")
+    assert json.loads(run("eval m x --json"))["tokens"] == 2

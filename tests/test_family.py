@@ -1,5 +1,6 @@
 """The log-linear classifier, the MEMM and the HMM, against their formulas and their peers."""
 
+import gzip
 import itertools
 import pickle
 import runpy
@@ -216,3 +217,28 @@ def test_one_word_changes_the_model(kind, ingredients, tmp_path):
     assert model.score(X_test, y_test) > 0.8
     assert model.predict([]) == []
     assert_allclose(np.concatenate(model.predict_proba(X_test)).sum(axis=1), 1, 1e-5)
+
+
+def test_unlabelled_text_does_not_spoil_an_hmm(public_data):
+    text = gzip.decompress((public_data / "sequence/conll2000/train.txt.gz").read_bytes()).decode()
+    rows = [[line.split() for line in part.splitlines()] for part in text.split("\n\n")[:1500]]
+    X, y = ([[row[column] for row in part] for part in rows] for column in (0, 1))
+    hidden = y[:300] + [[None] * len(labels) for labels in y[300:1200]]
+    alone, beside = HMM().fit(X[:300], y[:300]), HMM().fit(X[:1200], hidden)
+    assert beside.score(X[1200:], y[1200:]) > alone.score(X[1200:], y[1200:]) - 0.005
+
+
+def test_an_hmm_takes_weights_in_any_unit_and_booleans(ingredients):
+    X, y = ingredients[:2]
+    plain = HMM().fit(X, y).emissions_
+    assert_allclose(HMM().fit(X, y, np.full(len(X), 20)).emissions_, plain, rtol=1e-5)
+    assert HMM(2).fit([[True, False]]).symbols_ == [1, 0]
+    with pytest.raises(InputError, match="no warm start"):
+        HMM(warm_start=HMM().fit(X, y)).fit(X, y)
+
+
+def test_maxent_refuses_bad_class_weights_and_ranks_both_of_two_classes():
+    X, y = np.eye(2), ["a", "b"]
+    with pytest.raises(InputError, match="class_weight"):
+        MaxEnt(class_weight={"a": np.nan}).fit(X, y)
+    assert [pairs[0][0] for pairs in MaxEnt().fit(X, y).top_features().values()] == ["0", "1"]

@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.base import clone
 from test_training import random_corpus
 
 import crfkit
@@ -165,3 +166,28 @@ def test_cross_validation_holds_data_out():
     for grid, message in (([], [1]), "a value"), ((0.1, [1]), "list"), (([-1], [1]), "c1 must"):
         with pytest.raises(InputError, match=message):
             CRF().search(X, y, *grid)
+
+
+@pytest.mark.parametrize("algorithm", ["pa", "arow"])
+def test_a_default_update_keeps_to_a_mistake_driven_models_scale(algorithm, ingredients, tmp_path):
+    X, y, *test = ingredients
+    old = CRF(algorithm=algorithm).fit(X[1:], y[1:])
+    old.save(tmp_path / "m")
+    new = CRF(warm_start=tmp_path / "m").partial_fit(X[:1], y[:1])
+    assert new.score(*test) > old.score(*test) - 0.02
+
+
+def test_a_warm_start_has_the_weights_that_its_settings_ask_for(ingredients):
+    options, old = {"min_count": 3, "start_end": False}, CRF().fit(*ingredients[:2])
+    warm = clone(CRF(warm_start=old, **options)).fit(*ingredients[:2])
+    cold = CRF(**options).fit(*ingredients[:2])
+    assert warm.state_weights_.keys() == cold.state_weights_.keys()
+    assert warm.transition_weights_ == pytest.approx(cold.transition_weights_, abs=0.02)
+    assert warm.partial_fit(*ingredients[2:]).transition_weights_[START, "B-AMOUNT"] == 0
+    with pytest.raises(InputError, match="has the scheme BIO"):
+        CRF(warm_start=old, scheme="BIOES").partial_fit(*ingredients[2:])
+
+
+def test_a_first_batch_need_not_have_every_label():
+    crf = CRF(forbidden_transitions=[("A", "C")]).partial_fit([["a"]], [["A"]], classes=["A", "C"])
+    assert ("A", "C") not in crf.transition_weights_

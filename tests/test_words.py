@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 import crfkit
 from crfkit import HMM, MEMM, InputError, Segmenter
+from crfkit.formats.words import words_of
 
 LINES = ["我们 喜欢 学习 中文", "他们 喜欢 音乐", "我 在 图书馆 学习", "他 喜欢 图书馆"]
 
@@ -42,6 +43,14 @@ def test_an_accent_or_a_joined_emoji_stays_whole():
 
 def test_spaces_in_the_gold_lines_do_not_help(segmenter):
     assert segmenter.score(["喜 欢"]) == 0
+
+
+def test_ill_formed_labels_give_the_words_that_are_scored():
+    assert words_of(list("abcde"), list("BBMSE")) == ["a", "bc", "d", "e"]
+
+
+def test_an_explanation_obeys_spaces(segmenter):
+    assert [crfkit.explain(segmenter, text).label for text in ("我们", "我 们")] == ["B", "S"]
 
 
 def test_bad_input(segmenter):

@@ -6,13 +6,16 @@ from typing import TYPE_CHECKING, Any
 from crfkit.errors import InputError, NoLegalPathError
 
 if TYPE_CHECKING:
-    from crfkit import chain, dense
+    from crfkit import chain, dense, graph
     from crfkit import nn as nn
     from crfkit.features.functions import START, STOP
     from crfkit.loading import load
     from crfkit.models.crf import CRF, MEMM
     from crfkit.models.dense.estimator import DenseCRF
     from crfkit.models.dense.refiner import Refiner, refine
+    from crfkit.models.graph.estimator import GraphCRF
+    from crfkit.models.graph.files import read_uai
+    from crfkit.models.graph.inputs import Graph
     from crfkit.models.hmm.estimator import HMM
     from crfkit.models.maxent.estimator import MaxEnt
     from crfkit.models.metrics import evaluate
@@ -30,6 +33,8 @@ __all__ = [
     "START",
     "STOP",
     "DenseCRF",
+    "Graph",
+    "GraphCRF",
     "InputError",
     "MaxEnt",
     "NoLegalPathError",
@@ -41,14 +46,19 @@ __all__ = [
     "dense",
     "evaluate",
     "explain",
+    "graph",
     "inspect",
     "load",
+    "read_uai",
     "refine",
 ]
 
 # Imported on first use: scikit-learn alone takes longer to load than `crfkit tag` takes to run.
 _HOMES = {
     "CRF": "crfkit.models.crf",
+    "Graph": "crfkit.models.graph.inputs",
+    "GraphCRF": "crfkit.models.graph.estimator",
+    "read_uai": "crfkit.models.graph.files",
     "HMM": "crfkit.models.hmm.estimator",
     "MEMM": "crfkit.models.crf",
     "MaxEnt": "crfkit.models.maxent.estimator",
@@ -68,7 +78,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("chain", "dense", "nn"):
+    if name in ("chain", "dense", "graph", "nn"):
         return import_module(f"crfkit.{name}")
     if name in _HOMES:
         return globals().setdefault(name, getattr(import_module(_HOMES[name]), name))

@@ -4,7 +4,7 @@ import bisect
 import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, Self
 
 
@@ -39,6 +39,10 @@ class NoLegalPathError(InputError):
     """Every labelling of a sequence has a score of -inf."""
 
 
+class TooLargeError(InputError):
+    """Inference would need more memory than it may take."""
+
+
 class MissingExtraError(InputError, ModuleNotFoundError):
     """An optional dependency is not installed."""
 
@@ -67,6 +71,11 @@ def whole_number(name: str, value: Any, low: int, high: int = 2**31 - 1) -> int:
     if not isinstance(value, Integral) or not low <= int(value) <= high:
         raise InputError(f"{name} must be a whole number from {low} to {high:,}, not {value!r:.60}")
     return int(value)
+
+
+def check_number(name: str, value: object, most: str) -> None:
+    if not isinstance(value, Real) or not 0 <= float(value) <= float(most):
+        raise InputError(f"{name} must be a number from 0 to {most}, not {value!r}")
 
 
 def plural(count: int, noun: str) -> str:

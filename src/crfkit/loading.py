@@ -11,7 +11,7 @@ from crfkit.models.maxent.classifier import Classifier
 from crfkit.models.storage import opened
 from crfkit.models.words.segmenter import WordSegmenter
 
-TAGGING, REFINING = "tagging sequences", "refining images"
+TAGGING, REFINING, LABELLING = "tagging sequences", "refining images", "labelling graphs"
 
 # Each kind's use, module and class. It is imported only when met, so that commands start quickly.
 _KINDS = {
@@ -20,6 +20,7 @@ _KINDS = {
     "maxent": (TAGGING, "crfkit.models.linear_tagger", "LinearTagger"),
     "hmm": (TAGGING, "crfkit.models.hmm.tagger", "MarkovTagger"),
     "bilstm-crf": (TAGGING, "crfkit.nn.bilstm.tagger", "NetworkTagger"),
+    "graph": (LABELLING, "crfkit.models.graph.labeller", "GraphLabeller"),
     "dense": (REFINING, "crfkit.models.dense.refiner", "Refiner"),
 }
 _WRAPPERS = {"classify": Classifier, "segment": WordSegmenter}
@@ -33,7 +34,7 @@ def load(
 ) -> Any:
     """Open a model file, and check all of it. No code in it is run.
 
-    It gives a `Tagger`, or what predicts as the `MaxEnt`, `Segmenter` or `DenseCRF` that was saved.
+    It gives a `Tagger`, or what predicts as the `MaxEnt`, `Segmenter`, `GraphCRF` or `DenseCRF`.
     A model with feature functions needs each of them again, under its name.
     """
     model = load_for(None, path, n_jobs)

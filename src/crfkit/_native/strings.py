@@ -41,7 +41,7 @@ class Strings(NamedTuple):
     def tolist(self) -> list[str]:
         data = self.data.data
         spans = zip(self.starts.tolist(), self.ends.tolist(), strict=True)
-        return [str(data[start:end], "utf-8") for start, end in spans]
+        return [str(data[start:end], "utf-8", "replace") for start, end in spans]
 
 
 def with_slack(data: bytes | Array) -> Array:

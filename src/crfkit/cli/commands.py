@@ -1,20 +1,15 @@
 """The commands and their options."""
 
-import contextlib
-import gzip
 import json
-import os
-import sys
-from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Annotated
+from typing import Annotated
 
 import typer
 from typer import Option
 
 from crfkit import __version__
 from crfkit.chain.batch import MAX_NBEST
-from crfkit.cli import images, inspection, training
+from crfkit.cli import images, inference, inspection, training
 from crfkit.cli.common import (
     Columns,
     Corpus,
@@ -24,15 +19,14 @@ from crfkit.cli.common import (
     Model,
     Threads,
     asked_reading,
-    check_output,
     corpus_for,
+    text_output,
 )
 from crfkit.cli.report import format_evaluation
 from crfkit.errors import InputError
 from crfkit.features.default_template import default_template
 from crfkit.formats.columns import MAX_COLUMNS
 from crfkit.formats.corpus import STANDARD_INPUT, stream_corpus
-from crfkit.formats.text import atomic_output
 from crfkit.loading import TAGGING, load_for
 from crfkit.models import files
 
@@ -58,25 +52,6 @@ def crfkit(
     ] = False,
 ) -> None:
     """Conditional random fields."""
-
-
-@contextlib.contextmanager
-def _text_output(path: Path | None, model: Path) -> Iterator[IO[bytes] | gzip.GzipFile]:
-    # Replacing the file behind /dev/stdout would lose what the shell is appending to.
-    if (
-        path is None
-        or str(path) == "-"
-        or (path.exists() and os.path.samestat(path.stat(), os.fstat(1)))
-    ):
-        yield sys.stdout.buffer
-        return
-    check_output(path, model)
-    with atomic_output(path) as stream:
-        if path.suffix == ".gz":
-            with gzip.GzipFile("", "wb", 3, stream, mtime=0) as packed:
-                yield packed
-        else:
-            yield stream
 
 
 app.command()(training.train)
@@ -114,7 +89,7 @@ def tag(
         raise InputError("--entities goes with neither --marginals nor --nbest")
     if partial and as_words:
         raise InputError("a segmenter takes no --partial: a space in its input always ends a word")
-    with _text_output(output, model) as stream:
+    with text_output(output, model, corpus if entities or as_words else None) as stream:
         for block in stream_corpus(corpus, format, encoding, files.widest(tagger), as_words):
             block.is_partial = partial
             if entities:
@@ -157,5 +132,6 @@ def show_template(
     typer.echo(default_template(columns), nl=False)
 
 
+app.command()(inference.infer)
 app.command()(images.refine)
 app.command()(images.fit)

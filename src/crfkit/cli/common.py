@@ -1,8 +1,12 @@
 """Options and checks that several commands share."""
 
+import contextlib
+import gzip
 import os
+import sys
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import IO, Annotated, Any
 
 from typer import Argument, Option
 
@@ -10,6 +14,7 @@ from crfkit.errors import InputError
 from crfkit.features.sequences import Sequences
 from crfkit.formats.blocks import Block, Reading
 from crfkit.formats.corpus import read_corpus
+from crfkit.formats.text import atomic_output
 from crfkit.models import files
 from crfkit.models.tagger import Tagger
 from crfkit.models.words import segmenter
@@ -83,3 +88,22 @@ def check_output(output: Path, *inputs: Path | None) -> None:
         path and path.exists() and output.samefile(path) for path in inputs
     ):
         raise InputError(f"{output}: the output would overwrite an input")
+
+
+@contextlib.contextmanager
+def text_output(path: Path | None, *inputs: Path | None) -> Iterator[IO[bytes] | gzip.GzipFile]:
+    # Replacing the file behind /dev/stdout would lose what the shell is appending to.
+    if (
+        path is None
+        or str(path) == "-"
+        or (path.exists() and os.path.samestat(path.stat(), os.fstat(1)))
+    ):
+        yield sys.stdout.buffer
+        return
+    check_output(path, *inputs)
+    with atomic_output(path) as stream:
+        if path.suffix == ".gz":
+            with gzip.GzipFile("", "wb", 3, stream, mtime=0) as packed:
+                yield packed
+        else:
+            yield stream

@@ -23,6 +23,7 @@ from crfkit.cli.common import (
     check_output,
     corpus_for,
     feature_settings,
+    text_output,
 )
 from crfkit.errors import InputError, counting_from, whole_number
 from crfkit.formats.corpus import read_corpus
@@ -64,8 +65,9 @@ def inspect(
     view: View
     if not isinstance(loaded, Tagger):
         if corpus:
-            raise InputError(f"{model}: this model is for refining images, and reads no corpus")
-        view = report.dense_parameters(loaded)
+            raise InputError(f"{model}: only a model of sequences reads a corpus")
+        is_dense = hasattr(loaded, "parameters")
+        view = report.dense_parameters(loaded) if is_dense else report.graph_weights(loaded, top)
     elif not corpus:
         view = report.inspect(loaded, top=top)
     else:
@@ -76,15 +78,17 @@ def inspect(
                     f"--explain takes SEQUENCE:TOKEN, such as 0:2, not {explain!r:.40}"
                 )
             index = whole_number("sequence", int(place[1]), 0, len(block.offsets) - 2)
-            x = files.sequences_in(loaded, asked, block).tokens(index)
+            sequences, allowed, _ = files.to_tag(loaded, asked, block)
             with files.placing_errors(block), counting_from(index):
-                view = explain_token(loaded, x, int(place[2]), None, top)
+                x, own = sequences.tokens(index), allowed and [allowed[index]]
+                view = explain_token(loaded, x, int(place[2]), None, top, own)
         else:
             examples = files.examples_in(loaded, asked, block)
             with files.placing_errors(block):
                 view = report.inspect(loaded, *examples, top=top)
     if html:
-        view.save(html)
+        with text_output(html) as stream:
+            stream.write(view.page().encode())
     else:
         typer.echo(str(view).encode())
 

@@ -31,6 +31,7 @@ from crfkit.loading import TAGGING, load_for
 from crfkit.models import files
 from crfkit.models import search as searching
 from crfkit.models.settings import ALGORITHMS, MarkovSettings, NetworkSettings, Settings
+from crfkit.models.tagger import Tagger
 from crfkit.models.training import EPOCHS, Training
 from crfkit.views.page import Table
 
@@ -60,14 +61,30 @@ def _typed(context: Context, kind: Kind) -> dict[str, Any]:
         if any(name in names for names in models.OPTIONS.values()) and _was_typed(context, name):
             models.check_option(kind, context.params["algorithm"], name, option.opts[0])
             typed[name] = context.params[name]
-    if "folds" in typed and not typed.get("search"):
-        raise InputError("--folds is an option of --search")
+    if "folds" in typed and (not typed.get("search") or context.params["dev"]):
+        raise InputError("--folds is an option of a --search with no --dev")
+    if not typed.get("search") and any(len(typed.get(name, ())) > 1 for name in ("c1", "c2")):
+        raise InputError("several values of --c1 or --c2 are for --search")
     forbidden, pinned = (typed.get(f"{x}_transitions", ()) for x in ("forbidden", "pinned"))
     typed["forbidden_transitions"] = [_transition("--forbid", x, "FROM TO")[0] for x in forbidden]
     pins = (_transition("--pin", text, "FROM TO WEIGHT") for text in pinned)
     typed["pinned_transitions"] = {pair: weight for pair, (weight,) in pins}
     typed.pop("template", None)
     return typed | {name: typed[name][-1] for name in ("c1", "c2") if name in typed}
+
+
+def _respelled(typed: dict[str, Any], gold: Any, earlier: Tagger | None) -> dict[str, Any]:
+    """With transitions named as the labels are: JSON's 1 is an option's "1"."""
+    names = getattr(gold, "labelled", gold).names if gold else []
+    spellings = {str(name): name for name in [*names, *(earlier.labels if earlier else ())]}
+
+    def spelled(pair: tuple[str, ...]) -> tuple[Any, ...]:
+        return tuple(spellings.get(name, name) for name in pair)
+
+    return typed | {
+        "forbidden_transitions": list(map(spelled, typed["forbidden_transitions"])),
+        "pinned_transitions": {spelled(p): w for p, w in typed["pinned_transitions"].items()},
+    }
 
 
 def _report(block: Block, training: Training, unit: str) -> None:
@@ -166,7 +183,7 @@ def train(
         Option(
             help=f"crf, hmm: stop after so many. [default: until converged; "
             f"online, {EPOCHS} epochs; "
-            f"hmm, {MarkovSettings.max_iterations}]"
+            f"hmm, 1000]"
         ),
     ] = None,
     tolerance: Annotated[
@@ -233,7 +250,9 @@ def train(
     typed = _typed(context, model) | {"is_partial": bool(update), "n_jobs": threads}
     typed["verbose"] = not quiet and sys.stderr.isatty()
     models.settings_for(model, typed)  # A bad one is refused before the corpus is read.
-    with_labels = not (unlabelled or (n_states is not None and not partial))
+    with_labels = not (unlabelled or (n_states is not None and not (partial or earlier)))
+    if unlabelled and partial:
+        raise InputError("give only one of --unlabelled and --partial")
     if segment and (partial or not with_labels or scheme != "auto"):
         raise InputError("--segment takes its labels, and their scheme, from the spaces")
     check_output(output, corpus, dev, Path(template) if template else None, vectors)
@@ -246,7 +265,7 @@ def train(
         defaults = feature_settings(sequences, template, segment)
         if earlier and template is None:
             defaults.pop("template", None)
-        settings = models.settings_for(model, defaults | typed)
+        settings = models.settings_for(model, defaults | _respelled(typed, gold, earlier))
         if search:
             return _search(settings, (sequences, gold), dev, c1, c2, folds)
         return models.train(settings, sequences, gold, dev, earlier)
@@ -257,6 +276,8 @@ def train(
     if segment:
         training.tagger.task = "segment"
     training.tagger.save(output)
-    is_online = model == Kind.BILSTM_CRF or algorithm != "lbfgs"
+    is_online = (
+        model == Kind.BILSTM_CRF or getattr(training.tagger, "algorithm", "lbfgs") != "lbfgs"
+    )
     _report(block, training, "epoch" if is_online else "iteration")
     _log.info(f"Wrote {output} after {time.perf_counter() - started:.1f} s.")

@@ -10,6 +10,6 @@ of any shape, and a point cloud is a grid with one axis. Features are used as gi
 from crfkit.dense.energies import energy
 from crfkit.dense.inference import Convergence, MeanField, mean_field
 from crfkit.dense.kernels import Kernel
-from crfkit.dense.memory import TooLargeError
+from crfkit.errors import TooLargeError
 
 __all__ = ["Convergence", "Kernel", "MeanField", "TooLargeError", "energy", "mean_field"]

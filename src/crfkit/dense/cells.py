@@ -10,9 +10,9 @@ import numpy as np
 from crfkit._native.jit import Array
 from crfkit.dense import checks
 from crfkit.dense.embedding import BLOCK
-from crfkit.dense.memory import Budget, TooLargeError
+from crfkit.dense.memory import Budget
 from crfkit.dense.resize import interpolate, spread
-from crfkit.errors import InputError, whole_number
+from crfkit.errors import InputError, TooLargeError, whole_number
 
 MAX_SIDE = 255
 TOO_WIDE = "this window needs more memory than there is: use a smaller one, or a larger pool"

@@ -11,9 +11,10 @@ from crfkit._native.threads import Result, map_items
 from crfkit._native.vectors import aligned_empty, padding, tight_padding
 from crfkit.dense import transfer
 from crfkit.dense.embedding import BLOCK, Space
-from crfkit.dense.memory import Budget, TooLargeError
+from crfkit.dense.memory import Budget
 from crfkit.dense.mesh import Mesh, find_vertices
 from crfkit.dense.transfer import Band
+from crfkit.errors import TooLargeError
 
 _SPARE_BYTES = 1 << 25  # The most for a second table.
 

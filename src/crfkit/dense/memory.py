@@ -5,13 +5,9 @@ import os
 import threading
 from pathlib import Path
 
-from crfkit.errors import InputError
+from crfkit.errors import TooLargeError
 
 _SURELY_AVAILABLE = 1 << 27  # Work under this size does not ask the system.
-
-
-class TooLargeError(InputError):
-    """Inference would need more memory than it may take."""
 
 
 def available_memory() -> int:

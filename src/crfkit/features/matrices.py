@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from crfkit._native.jit import Array, kernel
-from crfkit._native.strings import SLACK, Strings
+from crfkit._native.strings import SLACK, Strings, with_slack
 from crfkit.errors import InputError
 from crfkit.features.sequences import Sequences, is_sparse
 from crfkit.features.tokens import MAX_VALUE
@@ -88,6 +88,32 @@ def _checked_sparse(matrix: Any, n_rows: int, n_columns: int) -> Any:
         token = int(np.searchsorted(matrix.indptr, place[0], "right")) - 1
         raise _range_error(matrix.data[place[0]], matrix.indices[place[0]], token)
     return matrix
+
+
+def row_bytes(matrix: Any) -> Strings:
+    """Each row of a dense or CSR float32 matrix as a string, for finding the equal ones."""
+    if is_sparse(matrix):
+        words = np.column_stack([matrix.indices.astype(np.uint32), matrix.data.view(np.uint32)])
+        return Strings.packed(with_slack(words.ravel()), 8 * matrix.indptr.astype(np.int64))
+    offsets = np.arange(len(matrix) + 1, dtype=np.int64) * 4 * matrix.shape[1]
+    return Strings.packed(with_slack(matrix.ravel()), offsets)
+
+
+def checked_matrix(matrix: Any) -> Any:
+    """A dense or CSR matrix of float32. Errors count its rows as tokens."""
+    if is_sparse(matrix) and matrix.ndim == 2:
+        return _checked_sparse(matrix, *matrix.shape).astype(np.float32)
+    rows = np.asarray(matrix) if hasattr(matrix, "__array__") else matrix
+    if isinstance(rows, np.ndarray) and rows.ndim == 2:
+        return stack_rows(rows, rows.shape[1])
+    if not (isinstance(rows, list | tuple) and rows and hasattr(rows[0], "__len__")):
+        raise InputError(f"expected a matrix of numbers, not {' '.join(repr(matrix).split()):.40}")
+    return stack_rows(rows, len(rows[0]))
+
+
+def stack(matrices: list[Any]) -> Any:
+    """Sparse if any of them is."""
+    return _stack_sparse(matrices) if any(map(is_sparse, matrices)) else np.concatenate(matrices)
 
 
 def dense_rows(sequences: Sequences, n_columns: int) -> Array:

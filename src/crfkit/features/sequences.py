@@ -46,7 +46,8 @@ class Sequences(NamedTuple):
         """Whether the tokens are features as they stand: lists, dicts or rows of numbers."""
         if isinstance(self.content, Strings) or (kind := self.first_token()[0]) == "word":
             return False
-        return kind != "dict" or isinstance(next(iter(self._first_sequence())), Mapping | Set)
+        token = None if kind == "sparse" else next(iter(self._first_sequence()))
+        return isinstance(token, Mapping | Set) if kind == "dict" else not hasattr(token, "_fields")
 
     def _first_sequence(self) -> Any:
         return self.content[int(np.searchsorted(self.offsets, 0, "right")) - 1]

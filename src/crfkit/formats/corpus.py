@@ -78,8 +78,6 @@ class _WordParser(_Parser):
 
     def __init__(self, path: Path, format: str | None) -> None:
         super().__init__(path, format, None, ("text", "conllu"))
-        if self.format == "jsonl":
-            raise InputError(f"{self.name}: word segmentation reads plain text or CoNLL-U")
 
     def end_of_sequences(self, text: str, checked: int) -> int:
         if self.format == "conllu" or (not self.format and _CONLLU_START.match(text)):
@@ -87,6 +85,8 @@ class _WordParser(_Parser):
         return text.rfind("\n", checked) + 1
 
     def _block(self, text: str) -> Block:
+        if self.format == "jsonl" or (not self.format and _JSON_START.match(text)):
+            raise InputError(f"{self.name}: word segmentation reads text or CoNLL-U, not JSON")
         if not self.format and text.strip():
             self.format = "conllu" if _CONLLU_START.match(text) else "text"
         if self.format == "conllu":

@@ -36,8 +36,17 @@ def given_boundaries(labels: list[list[str]]) -> list[list[Any]] | None:
 
 
 def words_of(tokens: list[str], labels: list[str]) -> list[str]:
-    pairs = zip(tokens, labels, strict=True)
-    return "".join([token + " " if label in _LAST else token for token, label in pairs]).split()
+    """A word also ends where the next label starts one, as it does when spans are counted."""
+    triples = zip(tokens, labels, [*labels[1:], _ONLY], strict=False)
+    spaced = [t + " " if label in _LAST or after in _FIRST else t for t, label, after in triples]
+    return "".join(spaced).split()
+
+
+def check_segmented(tokens: list[list[str]], labels: list[list[str]]) -> None:
+    if not any(_FIRST.intersection(line[1:]) for line in labels):
+        raise InputError("no line has two words: put spaces between them")
+    if len(tokens) > 2 and all(len(line) == 2 and line[1] in "BIMES" for line in tokens if line):
+        raise InputError("each line is a character and its label: train on these columns as such")
 
 
 class WordBlock(Block):
@@ -51,7 +60,6 @@ class WordBlock(Block):
         pairs = list(map(characters, lines))
         self._tokens, self._labels = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
         self.offsets = np.cumsum([0, *map(len, self._tokens)], dtype=np.int64)
-        self._has_breaks = any(len(line) > 1 for line in lines)
 
     def select(self, asked: Reading, trained: Reading | None, with_labels: bool) -> Selection:
         if asked.columns or asked.label is not None:
@@ -59,8 +67,10 @@ class WordBlock(Block):
         if not with_labels:
             allowed = given_boundaries(self._labels) if self._are_spaced else None
             return Selection(self._tokens, None, Reading(), allowed)
-        if not self._has_breaks:
-            raise InputError(f"{self.name}: no line has two words: put spaces between them")
+        try:
+            check_segmented(self._tokens, self._labels)
+        except InputError as error:
+            raise InputError(f"{self.name}: {error}") from None
         return Selection(self._tokens, self._labels, Reading())
 
     def render(self, reading: Reading, predictions: Predictions) -> bytes:

@@ -129,3 +129,13 @@ def as_allowed(name: str, y: Any, names: Sequence[Label], offsets: Array) -> All
     choices = as_choices(name, y)
     Labelled(choices.offsets, [], choices.ids).check_lengths(offsets)
     return (choices if isinstance(choices, Choices) else Choices.of(choices)).allowed(names)
+
+
+def whole_labels(name: str, y: Any) -> Labelled:
+    """Labels for a use that cannot take partial ones."""
+    choices = as_choices(name, y)
+    gold = choices if isinstance(choices, Labelled) else choices.labelled
+    for token in np.flatnonzero(gold.ids < 0)[:1].tolist():
+        reason = "this needs one label a token: partial ones are for an HMM, or a CRF's likelihood"
+        raise InputError(reason, token=token).within(gold.offsets)
+    return gold

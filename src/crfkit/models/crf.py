@@ -14,7 +14,6 @@ from crfkit.models.linear_tagger import LinearTagger
 from crfkit.models.schemes import Label, SpanLabels, named_scheme
 from crfkit.models.search import C1_GRID, C2_GRID, FOLDS, search
 from crfkit.models.settings import LinearKind, Settings
-from crfkit.models.tagger import trained
 from crfkit.models.training import Training, train
 
 
@@ -130,13 +129,15 @@ class CRF(TaggerEstimator):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = ()) -> Self:
         """Learn from more data, which may have new features and labels, and keep the rest.
 
         It continues from the last fit, or else from `warm_start`. The penalties apply to each
-        weight's change. An online trainer runs one epoch, or `max_iterations`.
+        weight's change. An online trainer runs one epoch, or `max_iterations`. `classes` are
+        labels to know already, for a scheme or a named transition.
         """
-        settings = self._settings(Settings, kind=self._kind, is_partial=True)
+        names = as_labelled("classes", [classes]).names
+        settings = self._settings(Settings, kind=self._kind, is_partial=True, classes=names)
         return self._keep(
             train(settings, X, y, sample_weight, None, self._earlier(is_partial=True))
         )
@@ -178,7 +179,10 @@ class CRF(TaggerEstimator):
         With `labels` it starts a new model, whose other weights are 0, and needs no training.
         """
         tagger = self._fitted() if labels is None else self._untrained(labels, states is not None)
-        return self._hold(tagger.with_weights(functions, states, transitions))
+        tagger = tagger.with_weights(functions, states, transitions)
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)  # The figures of the last fit no longer hold.
+        return self._hold(tagger)
 
     feature_vector = delegated(LinearTagger.feature_vector)
 
@@ -197,7 +201,9 @@ class CRF(TaggerEstimator):
         spans, is_auto = SpanLabels(gold.names), str(self.scheme).upper() == "AUTO"
         scheme = spans.evident_scheme() if is_auto else named_scheme(self.scheme, spans)
         functions = FeatureFunctions().bind(self.feature_functions, grow=True)
-        encoder = Encoder("attributes" if has_states or not functions else "none")
+        encoder = Encoder(
+            "attributes" if has_states or not functions or self.functions_only is False else "none"
+        )
         if self.template is not None:
             template = resolve_template(self.template, 1)
             if template.counted_views or template.edge_lines:
@@ -211,10 +217,7 @@ class CRF(TaggerEstimator):
         return settings
 
     def _earlier(self, is_partial: bool) -> LinearTagger | None:
-        model = None if self.warm_start is True else self.warm_start
-        if is_partial or self.warm_start is True:
-            model = getattr(self, "tagger_", model)
-        return trained(model, LinearTagger, self._kind) if model else None
+        return self._starting_model(LinearTagger, self._kind, is_partial)
 
     def _train(self, X: Any, y: Any, sample_weight: Any, dev: tuple[Any, Any] | None) -> Training:
         earlier = self._earlier(is_partial=False)

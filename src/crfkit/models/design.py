@@ -9,7 +9,7 @@ from crfkit._native.jit import Array
 from crfkit.errors import InputError
 from crfkit.features.encoded import Features, ranges
 from crfkit.features.encoder import Encoder, resolve_template
-from crfkit.features.functions import FeatureFunctions
+from crfkit.features.functions import FeatureFunctions, named_functions
 from crfkit.features.sequences import Sequences
 from crfkit.models.choices import Allowed
 from crfkit.models.examples import Examples, check_legal, training_examples
@@ -53,6 +53,8 @@ def _continued_encoder(settings: Settings, earlier: LinearTagger) -> Encoder:
         text = resolve_template(settings.template, encoder.n_columns).text
         if not encoder.template or encoder.template.text != text:
             raise InputError("the model to continue from has another template: leave this one out")
+    if settings.functions_only not in (None, encoder.kind == "none"):
+        raise InputError("the model to continue from has other features: leave functions_only out")
     # A warm start is given the old data again, which must not count twice.
     return encoder.copy(with_counts=settings.is_partial)
 
@@ -76,6 +78,7 @@ class Design:
     functions: FeatureFunctions
     earlier: LinearTagger | None
     is_partial: bool
+    algorithm: str
 
     @classmethod
     def of(
@@ -94,7 +97,7 @@ class Design:
             check_transitions(settings.kind, *map(np.nan_to_num, rules.pins(labels)))
         if settings.kind == "memm" and any(functions.reads_pair.values()):
             raise InputError("a MEMM takes g(y, x, i) only, since it has no step to STOP")
-        parts = encoder, functions, earlier, settings.is_partial
+        parts = encoder, functions, earlier, settings.is_partial, settings.algorithm
         return cls(settings.kind, labels, scheme, rules, legal, *parts)
 
     @classmethod
@@ -107,11 +110,19 @@ class Design:
             y,
             sample_weight,
             _asked_scheme(settings, earlier),
-            earlier.labels if earlier else (),
+            [*(earlier.labels if earlier else ()), *settings.classes],
             takes_partial,
         )
         functions = earlier.functions if earlier else FeatureFunctions()
         functions = functions.bind(settings.feature_functions, grow=True)
+        if earlier and earlier.scheme not in (None, examples.scheme):
+            raise InputError(f"the model to continue from has the scheme {earlier.scheme}")
+        if (
+            earlier
+            and 0 < len(named_functions(settings.feature_functions)) < len(functions)
+            and not settings.is_partial
+        ):
+            raise InputError("a warm start keeps the model's feature functions: give all of them")
         if earlier:
             encoder = _continued_encoder(settings, earlier)
         else:
@@ -161,17 +172,16 @@ class Design:
             raise InputError(f"the model's label {missing[0]!r} is not of {self.scheme}")
         return weights.placed_in(zeros, np.array([number[label] for label in old]))
 
-    def first_weights(self) -> ChainWeights:
+    def first_weights(self, afresh: bool = False) -> ChainWeights:
         """The earlier model's weights or zeros, and the pinned ones."""
-        weights = self.adopt(self.earlier.weights if self.earlier else None)
+        weights = self.adopt(self.earlier.weights if self.earlier and not afresh else None)
         if self.rules.pinned:
             for target, pins in zip(weights[:3], self.rules.pins(self.labels), strict=True):
                 np.copyto(target, pins, where=~np.isnan(pins))
         return weights
 
     def tagger(self, encoder: Encoder, weights: ChainWeights, n_jobs: int | None) -> LinearTagger:
-        parts = self.kind, encoder, weights, self.functions, self.rules
+        parts = self.kind, encoder, weights, self.functions, self.rules, self.algorithm
         tagger = LinearTagger(self.labels, self.scheme, *parts, n_jobs=n_jobs)
-        if self.earlier:
-            tagger.task, tagger.reading = self.earlier.task, self.earlier.reading
+        tagger.succeed(self.earlier)
         return tagger

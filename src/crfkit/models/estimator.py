@@ -10,7 +10,7 @@ from sklearn.exceptions import NotFittedError
 
 from crfkit.models.examples import dev_pair
 from crfkit.models.rules import Transition
-from crfkit.models.tagger import Result, Tagger
+from crfkit.models.tagger import Result, Tagger, Trained, trained
 from crfkit.models.training import Training
 
 Arguments = ParamSpec("Arguments")
@@ -77,6 +77,23 @@ class TaggerEstimator(Estimator, ABC):
 
     def _keep(self, training: Training) -> Self:
         return super()._keep(training)._hold(training.tagger)
+
+    def __sklearn_clone__(self) -> Self:
+        """A fitted estimator to start from stays fitted."""
+        twin: Self = super().__sklearn_clone__()
+        if isinstance(start := getattr(self, "warm_start", None), BaseEstimator):
+            twin.set_params(warm_start=start)
+        return twin
+
+    def _starting_model(
+        self, form: type[Trained], kind: str, continues: bool = False
+    ) -> Trained | None:
+        """What `warm_start` names, or the last fit if that is True or training `continues`."""
+        start = self.get_params(deep=False)["warm_start"]
+        model = None if start is True else start
+        if continues or start is True:
+            model = getattr(self, "tagger_", model)
+        return trained(model, form, kind) if model else None
 
     def _hold(self, tagger: Tagger) -> Self:
         self.tagger_, self.classes_, self.scheme_ = tagger, tagger.classes_, tagger.scheme

@@ -11,7 +11,7 @@ from crfkit.chain.scores import as_batch
 from crfkit.errors import InputError, counting_from
 from crfkit.features.encoded import offsets_of, ranges, split_sequences
 from crfkit.features.sequences import Sequences, as_sequences
-from crfkit.models.choices import Allowed, Choices, as_choices, explaining_dead_ends
+from crfkit.models.choices import Allowed, Choices, as_choices, explaining_dead_ends, whole_labels
 from crfkit.models.labels import Labelled, as_labelled
 from crfkit.models.schemes import Label, Legal, SpanLabels, choose_scheme, infer_scheme, repair
 
@@ -81,11 +81,12 @@ def training_examples(
     takes_partial: bool = False,
 ) -> Examples:
     """The model is to have the `known` labels too."""
-    sequences, choices = as_sequences("X", X), as_choices("y", y)
+    sequences, choices = (
+        as_sequences("X", X),
+        (as_choices if takes_partial else whole_labels)("y", y),
+    )
     gold = aligned(sequences, choices if isinstance(choices, Labelled) else choices.labelled)[1]
-    if (is_partial := gold.ids < 0).any() and not takes_partial:
-        reason = "this needs one label a token: partial ones are for an HMM, or a CRF's likelihood"
-        raise InputError(reason, token=int(is_partial.argmax())).within(gold.offsets)
+    is_partial = gold.ids < 0
     weights = sequence_weights(sample_weight, np.diff(gold.offsets))
     if not (gold := gold.renumbered(known)).names:
         raise InputError("no token has a label")

@@ -12,10 +12,11 @@ from crfkit._native.strings import Strings
 from crfkit.errors import InputError
 from crfkit.features.sequences import Sequences
 from crfkit.formats.blocks import Block, Reading, Selection
+from crfkit.formats.columns import MAX_COLUMNS, ColumnBlock
 from crfkit.formats.words import LABELS, WordBlock
-from crfkit.models.choices import Choices, as_choices
+from crfkit.models.choices import Choices, as_choices, whole_labels
 from crfkit.models.examples import DevSetError
-from crfkit.models.labels import Labelled, as_labelled
+from crfkit.models.labels import Labelled
 from crfkit.models.metrics import Evaluation
 from crfkit.models.tagger import Result, Tagger
 
@@ -38,7 +39,7 @@ def _reading_for(format: str, trained: Reading, n_columns: int) -> Reading:
     if trained.format == format:
         return trained
     if format == "columns":
-        n_columns = max(n_columns, 1)
+        n_columns = min(max(n_columns, 1), MAX_COLUMNS)
         return Reading(format, n_columns, tuple(range(n_columns)), n_columns + 1)
     return Reading()
 
@@ -51,33 +52,37 @@ def widest(tagger: Tagger) -> int | None:
 def _choices(block: Block, selection: Selection, known: list[Any]) -> Labelled | Choices:
     """The block's labels, spelled as the `known` ones are: JSON's 1 is a column's "1".
 
-    If it is partial, a column has _ for any label and A|B for a set, unless that is a known label.
+    If it is partial, _ is any label and A|B a set, unless that is a known label.
     """
     labels, spellings = selection.labels, {str(name): name for name in known}
-    is_column = isinstance(labels, Strings)
     with placing_errors(block):
         found = as_choices(
             "labels", Sequences(block.offsets, labels) if isinstance(labels, Strings) else labels
         )
         Labelled(found.offsets, [], found.ids).check_lengths(block.offsets)
-    if isinstance(found, Labelled) and not (block.is_partial and is_column):
+    if isinstance(found, Labelled) and not block.is_partial:
         found = found._replace(names=[spellings.get(str(name), name) for name in found.names])
         return found.renumbered(LABELS) if isinstance(block, WordBlock) else found
 
-    def parse(text: str) -> frozenset[Any] | None:
-        parts = text.split("|") if text not in spellings and text.strip("|") else [text]
-        return None if text == "_" else frozenset(filter(None, parts))
+    def parse(name: Any) -> list[Any]:
+        is_set = block.is_partial and str(name) not in spellings and str(name).strip("|") != ""
+        parts = filter(None, name.split("|")) if is_set and isinstance(name, str) else [name]
+        return [spellings.get(str(part), part) for part in parts]
 
-    sets = found.sets if isinstance(found, Choices) else [parse(str(name)) for name in found.names]
-    spelled = [names and frozenset(spellings.get(str(x), x) for x in names) for names in sets]
-    return Choices(found.offsets, spelled, found.ids)
+    def spelled(names: frozenset[Any] | None) -> frozenset[Any] | None:
+        if names is None or (block.is_partial and names == {"_"}):
+            return None
+        return frozenset(part for name in names for part in parse(name))
+
+    choices = found if isinstance(found, Choices) else Choices.of(found)
+    return choices._replace(sets=list(map(spelled, choices.sets)))
 
 
 def _gold(block: Block, selection: Selection, known: list[Any]) -> Labelled:
     """Labels to score a model on."""
-    if isinstance(gold := _choices(block, selection, known), Choices):
-        with placing_errors(block):
-            gold = as_labelled("labels", selection.labels)  # It names the first partial one.
+    choices = _choices(block, selection, known)
+    with placing_errors(block):
+        gold = whole_labels("labels", choices)
     is_new = np.array([name not in known for name in gold.names])[gold.ids]
     if is_new.mean() > 0.5:
         example = gold.names[gold.ids[is_new.argmax()]]
@@ -91,11 +96,14 @@ def _select(tagger: Tagger, asked: Reading, block: Block, with_labels: bool) -> 
 
 
 def _unlabelled(asked: Reading, block: Block) -> Selection:
-    """The first column, unless others are asked for. A labelled file will have one more."""
-    selection = block.select(asked, _reading_for(block.format, Reading(), 1), with_labels=False)
-    reading = selection.reading
-    if reading.width and reading.label is None:
-        reading = Reading(reading.format, reading.width, reading.columns, reading.width + 1)
+    """The first column, unless others are asked for. Labels would be in a last one."""
+    if not isinstance(block, ColumnBlock):
+        return block.select(asked, Reading(), with_labels=False)
+    width = block.width
+    selection = block.select(asked, Reading(block.format, width, (0,), width + 1), False)
+    if (reading := selection.reading).label is None:
+        label = width if width - 1 in (reading.columns or ()) else width - 1
+        reading = Reading(block.format, label, reading.columns, label + 1)
     return selection._replace(reading=reading)
 
 
@@ -123,11 +131,9 @@ def learn_from(
         dev_examples = Sequences(dev.offsets, chosen.tokens), _gold(dev, chosen, known)
     with placing_errors(block, dev):
         result = learn(sequences, gold, dev_examples)
-    return result, earlier.reading if earlier and not with_labels else selection.reading
-
-
-def sequences_in(tagger: Tagger, asked: Reading, block: Block) -> Sequences:
-    return Sequences(block.offsets, _select(tagger, asked, block, with_labels=False).tokens)
+    if earlier and earlier.reading.format and (block.format != earlier.reading.format or not gold):
+        return result, earlier.reading
+    return result, selection.reading
 
 
 def examples_in(tagger: Tagger, asked: Reading, block: Block) -> tuple[Sequences, Labelled]:
@@ -141,7 +147,8 @@ def evaluate_on(tagger: Tagger, asked: Reading, block: Block) -> Evaluation:
         return tagger.evaluate(*examples)
 
 
-def _to_tag(tagger: Tagger, asked: Reading, block: Block) -> tuple[Sequences, Any, Reading]:
+def to_tag(tagger: Tagger, asked: Reading, block: Block) -> tuple[Sequences, Any, Reading]:
+    """The tokens, the labels that they are allowed, and how they were read."""
     has_labels = block.is_partial and bool(block.offsets[-1])
     selection = _select(tagger, asked, block, has_labels)
     allowed = _choices(block, selection, tagger.labels) if has_labels else selection.allowed
@@ -151,7 +158,7 @@ def _to_tag(tagger: Tagger, asked: Reading, block: Block) -> tuple[Sequences, An
 def tag_block(
     tagger: Tagger, asked: Reading, block: Block, marginals: bool, nbest: int | None
 ) -> bytes:
-    sequences, allowed, reading = _to_tag(tagger, asked, block)
+    sequences, allowed, reading = to_tag(tagger, asked, block)
     with placing_errors(block):
         predictions = tagger.annotate(sequences, marginals, nbest, allowed)
     return block.render(reading, predictions)
@@ -159,7 +166,7 @@ def tag_block(
 
 def list_entities(tagger: Tagger, asked: Reading, block: Block) -> bytes:
     """A line of JSON for each sequence."""
-    sequences, allowed, _ = _to_tag(tagger, asked, block)
+    sequences, allowed, _ = to_tag(tagger, asked, block)
     with placing_errors(block):
         found = tagger.predict_entities(sequences, allowed)
     lines, joiner = [], "" if tagger.task == "segment" else " "

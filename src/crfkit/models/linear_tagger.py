@@ -11,7 +11,7 @@ from crfkit._native.jit import Array
 from crfkit._native.threads import map_items, thread_count
 from crfkit.chain.batch import Batch
 from crfkit.chain.local import normalise
-from crfkit.errors import InputError, counting_from, whole_number
+from crfkit.errors import InputError, counting_from, plural, whole_number
 from crfkit.features.encoded import split_sequences
 from crfkit.features.encoder import Encoder
 from crfkit.features.functions import FeatureFunctions, FunctionSource
@@ -21,7 +21,7 @@ from crfkit.models import linear_storage, named_weights, storage
 from crfkit.models.choices import as_allowed
 from crfkit.models.rules import Rules
 from crfkit.models.schemes import Label, Legal, SpanLabels
-from crfkit.models.settings import LinearKind
+from crfkit.models.settings import ALGORITHMS, LinearKind
 from crfkit.models.tagger import Answer, Result, Tagger
 from crfkit.models.weights import ChainWeights, Momentum
 
@@ -42,6 +42,8 @@ class LinearTagger(Tagger):
     weights: ChainWeights
     functions: FeatureFunctions = field(default_factory=FeatureFunctions)
     rules: Rules = field(default_factory=Rules)
+    algorithm: str = "lbfgs"
+    """What trained it, which decides the scale of its weights."""
     momentum: Momentum | None = None
     """Kept from one partial fit to the next, and not saved."""
 
@@ -51,7 +53,9 @@ class LinearTagger(Tagger):
     ) -> Self:
         labels, scheme, shared = storage.labelling(header)
         parts = linear_storage.read(header, arrays, len(labels))
-        tagger = cls(labels, scheme, header["model"], *parts, **shared, n_jobs=n_jobs)
+        algorithm = header.get("algorithm", "lbfgs")
+        storage.require(algorithm in ALGORITHMS, "algorithm")
+        tagger = cls(labels, scheme, header["model"], *parts, algorithm, **shared, n_jobs=n_jobs)
         storage.require(tagger.legal, "rules")  # Working it out checks them.
         return tagger
 
@@ -68,6 +72,7 @@ class LinearTagger(Tagger):
         if states is not None:
             encoder, weights = named_weights.set_states(encoder, weights, self.labels, states)
         if transitions is not None:
+            self.rules.check_pins(transitions)
             weights = named_weights.set_transitions(
                 self.linear_kind, weights, self.labels, self.legal, transitions
             )
@@ -111,6 +116,10 @@ class LinearTagger(Tagger):
 
     def top_features(self, n: int = 10) -> dict[Label, list[tuple[str, float]]]:
         top = named_weights.strongest(self.encoder, self.weights, whole_number("n", n, 0))
+        if self.kind == "maxent" and len(top) == 2 and not top[0]:  # They share one vector.
+            states = self.weights.states._replace(values=-self.weights.states.values)
+            opposite = self.weights._replace(states=states, vectors=-self.weights.vectors)
+            top[0] = named_weights.strongest(self.encoder, opposite, n)[1]
         return dict(zip(self.labels, top, strict=True))
 
     def contributions(self, x: Any, path: list[int], token: int) -> dict[str, float]:
@@ -126,16 +135,17 @@ class LinearTagger(Tagger):
         return found
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return (*super().__reduce__(), {"functions": self.functions})
+        return (*super().__reduce__(), {"functions": self.functions, "momentum": self.momentum})
 
     def _summary(self) -> str:
-        functions = f", {len(self.functions):,} feature functions" if self.functions else ""
+        functions = f", {plural(len(self.functions), 'feature function')}" if self.functions else ""
         return f"{len(self.encoder.attributes):,} attributes{functions}"
 
     def _contents(self) -> storage.Contents:
-        return linear_storage.contents(
+        header, arrays = linear_storage.contents(
             self.linear_kind, self.encoder, self.weights, self.functions, self.rules
         )
+        return header | {"algorithm": self.algorithm}, arrays
 
     def _stop_scores(self, sequences: Sequences) -> Array:
         scores, length = super()._stop_scores(sequences), int(sequences.offsets[-1])

@@ -9,7 +9,7 @@ from crfkit.features.encoded import Features, Occurrences
 from crfkit.features.scorer import Scorer, Table
 from crfkit.features.support import Support, take_census
 from crfkit.models.design import Design, Encoded
-from crfkit.models.settings import Settings
+from crfkit.models.settings import BY_LIKELIHOOD, Settings
 from crfkit.models.weights import ChainWeights, SparseWeights
 
 
@@ -62,12 +62,16 @@ def _observed_steps(data: Encoded, counted: Array, n_labels: int) -> Array:
     return steps
 
 
-def on_supports(weights: ChainWeights, states: Support, edges: Support | None) -> ChainWeights:
-    """The weights, and one of 0 for each further pair."""
+def on_supports(
+    weights: ChainWeights, states: Support, edges: Support | None, keeps_others: bool
+) -> ChainWeights:
+    """A weight for each of these pairs, which is 0 if there was none."""
 
     def widened(sparse: SparseWeights | None, support: Support, n_outputs: int) -> SparseWeights:
         zeros = SparseWeights.zeros(support)
-        return zeros.replaced(sparse, n_outputs) if sparse and len(sparse.values) else zeros
+        if not sparse or not len(sparse.values):
+            return zeros
+        return zeros.replaced(sparse, n_outputs, keeps_others)
 
     n_labels = len(weights.start)
     return weights._replace(
@@ -106,16 +110,20 @@ def _label_groups(
     step_counts = np.bincount(steps[steps >= 0], minlength=n_labels**2).reshape(n_labels, -1)
     # Partial labels hide which transitions occur.
     least = 0 if settings.all_possible_transitions or data.allowed else max(settings.min_count, 1)
-    is_free = ((step_counts >= least) & design.has_transitions) | (weights.transitions != 0)
+    is_free = (step_counts >= least) & design.has_transitions
+    is_free |= (weights.transitions != 0) & design.is_update
     is_free &= legal.steps & np.isnan(step_pins)
     leaving = np.broadcast_to(step_counts.sum(axis=1, keepdims=True), step_counts.shape)
     if data.allowed:
         leaving = leaving + np.count_nonzero(steps < 0) // n_labels
     groups = [(cells.transitions[:, :n_labels][is_free], leaving[is_free])]
     n_sequences = np.array(len(data.weights))
-    if settings.start_end:
+    has_ends = settings.start_end
+    if design.is_update and not (weights.start.any() or weights.end.any()):
+        has_ends &= design.algorithm not in BY_LIKELIHOOD  # Only the mistake-driven leave them 0.
+    if has_ends:
         groups.append((cells.start[:n_labels][legal.start & np.isnan(start_pins)], n_sequences))
-    if settings.start_end and design.kind == "crf":
+    if has_ends and design.kind == "crf":
         groups.append((cells.end[:n_labels][legal.end & np.isnan(end_pins)], n_sequences))
     return groups
 
@@ -134,7 +142,8 @@ def choose_parameters(design: Design, data: Encoded, settings: Settings) -> Para
     states, edges = take_census(tokens, labels, *options, is_scored), None
     if features.edges:
         edges = take_census(features.edges, steps, *options, design.legal.steps)
-    weights = on_supports(design.first_weights(), states.support, edges.support if edges else None)
+    supports = states.support, edges.support if edges else None
+    weights = on_supports(design.first_weights(), *supports, keeps_others=design.is_update)
     frequencies = states.attribute_counts, edges.attribute_counts if edges else None
     scorer, table = weights.to_table(design.legal, frequencies)
 

@@ -9,14 +9,13 @@ from crfkit._native.jit import Array, kernel
 from crfkit._native.strings import StringTable
 from crfkit._native.threads import map_items, spans, thread_count
 from crfkit.features.encoded import Features, Occurrences, ranges
-from crfkit.features.support import Support
 from crfkit.features.scorer import Chunk
+from crfkit.features.support import Support
 from crfkit.models.design import Design, Encoded
 from crfkit.models.linear_tagger import LinearTagger, model_scores
 from crfkit.models.parameters import choose_parameters, on_supports, step_scale
 from crfkit.models.settings import Settings
 from crfkit.models.weights import ChainWeights, Momentum
-
 
 _SMALL_MEAN = 0.01
 
@@ -70,6 +69,10 @@ class Problem:
         first = self.table.flat[self.slots] if design.earlier else None
         self.origin: Array | None = first if design.is_update else None
         self.start: Array | None = None if design.is_update else first
+        if self.start is not None:  # As in a fresh fit, what is neither free nor pinned is 0.
+            fresh = on_supports(design.first_weights(afresh=True), *self._supports, False)
+            self.table.flat[:] = fresh.to_table(design.legal, self._frequencies)[1].flat
+            self.table.flat[self.slots] = self.start
         self._centring = None
         if self.n_unpenalised and not design.earlier:
             sizes = len(self.slots), len(design.labels)
@@ -108,7 +111,7 @@ class Problem:
 
     def table_of(self, weights: ChainWeights) -> Array:
         """The free slots' values, from an array for each of the earlier model's weights."""
-        widened = on_supports(self.design.adopt(weights), *self._supports)
+        widened = on_supports(self.design.adopt(weights), *self._supports, keeps_others=False)
         values: Array = widened.to_table(self.design.legal, self._frequencies)[1].flat[self.slots]
         return values
 

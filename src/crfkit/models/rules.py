@@ -88,6 +88,12 @@ class Rules(NamedTuple):
                 raise InputError(f"the transition {pair} is forbidden, so it cannot be pinned")
         return Legal(*unbordered(matrix))
 
+    def check_pins(self, weights: Any) -> None:
+        given = _weights(weights)
+        for pair, weight in self.pinned:
+            if np.float32(given.get(pair, weight)) != np.float32(weight):
+                raise InputError(f"the transition {pair} is pinned at {weight}")
+
     def pins(self, labels: Sequence[Label]) -> tuple[Array, Array, Array]:
         """The pinned start, end and transition weights, and NaN for the others."""
         return unbordered(transition_matrix(dict(self.pinned), labels))

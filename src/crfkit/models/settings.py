@@ -1,12 +1,11 @@
 """The settings of training, checked."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any, Literal, TypeAlias
 
-from crfkit.errors import InputError, whole_number
+from crfkit.errors import InputError, check_number, whole_number
 from crfkit.features.encoder import TemplateSource
 from crfkit.features.functions import FunctionSource
 from crfkit.models.labels import MAX_LABELS
@@ -16,11 +15,6 @@ LinearKind: TypeAlias = Literal["crf", "memm", "maxent"]
 
 BY_LIKELIHOOD = ("lbfgs", "l2sgd")
 ALGORITHMS = (*BY_LIKELIHOOD, "ap", "pa", "arow")
-
-
-def check_number(name: str, value: object, most: str) -> None:
-    if not isinstance(value, Real) or not 0 <= float(value) <= float(most):
-        raise InputError(f"{name} must be a number from 0 to {most}, not {value!r}")
 
 
 def _check_switches(settings: object, *names: str) -> None:
@@ -49,6 +43,8 @@ class Settings:
     fit_intercept: bool = True
     is_partial: bool = False
     """Whether this is one of a series of fits, each penalised for its changes to the one before."""
+    classes: Sequence[Any] = ()
+    """Labels that the data may lack."""
     algorithm: str = "lbfgs"
     aggressiveness: float = 1.0
     variance: float = 0.01
@@ -87,7 +83,7 @@ class MarkovSettings:
     n_states: int | None = None
     smoothing: float = 0.3
     scheme: str | None = "auto"
-    max_iterations: int = 1000
+    max_iterations: int | None = None
     tolerance: float = 1e-6
     patience: int = Settings.patience
     random_state: int = 0
@@ -97,8 +93,9 @@ class MarkovSettings:
     def __post_init__(self) -> None:
         for name in ("smoothing", "tolerance"):
             check_number(name, getattr(self, name), "1e12")
-        for name in ("max_iterations", "patience"):
-            whole_number(name, getattr(self, name), 1)
+        whole_number("patience", self.patience, 1)
+        if self.max_iterations is not None:
+            whole_number("max_iterations", self.max_iterations, 1)
         whole_number("random_state", self.random_state, 0, 2**63)
         if self.n_states is not None:
             whole_number("n_states", self.n_states, 1, MAX_LABELS)

@@ -109,11 +109,16 @@ def _history(fields: dict[str, Any]) -> History:
     return history
 
 
-def labelling(header: dict[str, Any]) -> tuple[list[Label], str | None, dict[str, Any]]:
-    """A tagger's labels and scheme, and its other shared fields by name."""
-    labels, scheme = header["labels"], header["scheme"]
+def label_list(header: dict[str, Any]) -> list[Label]:
+    labels = header["labels"]
     require(isinstance(labels, list) and all(isinstance(x, str | int) for x in labels), "labels")
     require(0 < len(labels) == len(set(labels)) <= 2 * MAX_LABELS, "labels")
+    return list(labels)
+
+
+def labelling(header: dict[str, Any]) -> tuple[list[Label], str | None, dict[str, Any]]:
+    """A tagger's labels and scheme, and its other shared fields by name."""
+    labels, scheme = label_list(header), header["scheme"]
     require(scheme is None or scheme in SCHEMES, "scheme")
     task, history = header.get("task", "tag"), header.get("history")
     require(task in get_args(Task), "task")

@@ -22,7 +22,7 @@ from crfkit.features.sequences import Sequences, as_sequences
 from crfkit.formats.blocks import Predictions, Reading
 from crfkit.formats.container import read_container, write_container
 from crfkit.formats.text import atomic_output
-from crfkit.models.choices import Allowed, as_allowed, dead_end
+from crfkit.models.choices import Allowed, as_allowed, dead_end, explaining_dead_ends
 from crfkit.models.entities import Entities, Entity
 from crfkit.models.labels import Labelled, unflatten
 from crfkit.models.metrics import Evaluation, evaluate
@@ -99,7 +99,7 @@ class Tagger(ABC):
         length = int(sequences.offsets[-1])
         start = whole_number("start", start, 0, length - 1)
         end = whole_number("end", end, start + 1, length)
-        if not isinstance(label, list | tuple):
+        if not isinstance(label, list | tuple | np.ndarray):
             measure = functools.partial(self._entities.probability, start, end, label)
             return self._answers(measure, sequences)[0]
         if len(label) != end - start:
@@ -116,7 +116,8 @@ class Tagger(ABC):
             log_z = batch.posterior().log_partitions
             return np.asarray(log_partitions(given) - log_z).clip(max=0)
 
-        return np.concatenate(self._map_restricted(measure, sequences, allowed))
+        with explaining_dead_ends():
+            return np.concatenate(self._map_restricted(measure, sequences, allowed))
 
     def scores(self, x: Any) -> Scores:
         """One sequence's scores, for `crfkit.chain`. The first emissions hold the start scores."""
@@ -196,11 +197,19 @@ class Tagger(ABC):
 
     @property
     def summary(self) -> str:
-        return f"{plural(len(self.labels), 'label')}, {self._summary()}, scheme {self.scheme}"
+        scheme = self.scheme or "none"
+        return f"{plural(len(self.labels), 'label')}, {self._summary()}, scheme {scheme}"
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle as the model file does, so that a pickle holds nothing about this machine."""
         return _from_bytes, (type(self), self.to_bytes(), self.n_jobs)
+
+    def succeed(self, earlier: "Tagger | None") -> None:
+        """Take over the use, and the reading of files, of the model that training continued."""
+        if earlier:
+            self.reading = earlier.reading
+            if earlier.task != "segment" or self.labels == earlier.labels:
+                self.task = earlier.task
 
     def to_bytes(self) -> bytes:
         stream = io.BytesIO()

@@ -1,5 +1,6 @@
 """Training a linear model, from users' sequences to a `Tagger`."""
 
+import dataclasses
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from crfkit.models.objective import Likelihood
 from crfkit.models.online import mistakes, sgd
 from crfkit.models.problem import Problem
 from crfkit.models.progress import progress_bar
-from crfkit.models.settings import Settings
+from crfkit.models.settings import BY_LIKELIHOOD, Settings
 from crfkit.models.stopping import EarlyStopping, Weights
 from crfkit.models.storage import History
 from crfkit.models.tagger import Tagger
@@ -99,5 +100,9 @@ def train(
     dev: tuple[Any, Any] | None = None,
     earlier: LinearTagger | None = None,
 ) -> Training:
+    is_by_mistakes = earlier and earlier.algorithm not in BY_LIKELIHOOD
+    if earlier and is_by_mistakes and settings.is_partial and settings.algorithm in BY_LIKELIHOOD:
+        # Such weights are far smaller than a likelihood would have them, and its steps drown them.
+        settings = dataclasses.replace(settings, algorithm=earlier.algorithm)
     design, examples = Design.for_examples(settings, X, y, sample_weight, earlier)
     return solve(settings, design, design.encode_examples(examples), dev)

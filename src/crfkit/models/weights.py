@@ -30,13 +30,17 @@ class SparseWeights(NamedTuple):
         weights = slice(*self.support.offsets[attribute : attribute + 2])
         return float(self.values[weights][self.support.outputs[weights] == output].sum())
 
-    def replaced(self, newer: "SparseWeights", n_outputs: int) -> "SparseWeights":
-        """The weights of both, and the `newer` one where both have one."""
+    def replaced(
+        self, newer: "SparseWeights", n_outputs: int, grows: bool = True
+    ) -> "SparseWeights":
+        """The `newer` weight where both have one, and if it `grows` the other newer ones too."""
         support, mine, theirs = self.support.merged(newer.support, n_outputs)
         values = np.empty(len(support.outputs), np.float32)
         values[mine] = self.values
         values[theirs] = newer.values
-        return SparseWeights(support, values)
+        return (
+            SparseWeights(support, values) if grows else SparseWeights(self.support, values[mine])
+        )
 
     def for_attributes(self, kept: Array) -> "SparseWeights":
         """Renumber after dropping attributes, which must have no weights."""

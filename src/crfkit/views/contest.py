@@ -12,6 +12,7 @@ from crfkit.errors import InputError, counting_from, plural
 from crfkit.features.encoder import TemplateSource
 from crfkit.features.sequences import Sequences, as_sequences
 from crfkit.models import training
+from crfkit.models.choices import whole_labels
 from crfkit.models.examples import aligned, dev_examples, dev_pair
 from crfkit.models.hmm import training as markov
 from crfkit.models.labels import Labelled
@@ -46,7 +47,12 @@ def _result(
             return markov.train(
                 MarkovSettings(scheme=settings.scheme, n_jobs=settings.n_jobs), *examples
             )
-        return training.train(replace(settings, kind=kind, max_iterations=iterations), *examples)
+        own: dict[str, Any] = {"kind": kind, "max_iterations": iterations}
+        if kind != "crf":
+            own["algorithm"] = "lbfgs"
+        if kind == "maxent":
+            own |= {"forbidden_transitions": None, "pinned_transitions": None}
+        return training.train(replace(settings, **own), *examples)
 
     rehearsal = train(1).tagger  # First calls compile or load kernels, which is not to be timed.
     with test_errors():
@@ -81,6 +87,9 @@ def compare(
     """
     if isinstance(models, str) or not models or not set(models) <= set(MODELS):
         raise InputError(f"models must be a list of {', '.join(MODELS)}, not {models!r:.60}")
+    if unknown := settings.keys() - Settings.__dataclass_fields__.keys():
+        raise InputError(f"{min(unknown)} is not a setting that can be compared")
+    y = whole_labels("y", y)
     chosen, examples = Settings(template=template, **settings), aligned(as_sequences("X", X), y)
     n_sequences = len(examples[0].offsets) - 1
     if given := dev_pair(X_test, y_test):

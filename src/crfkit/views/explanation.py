@@ -9,8 +9,8 @@ from crfkit import chain
 from crfkit.errors import InputError, NoLegalPathError, whole_number
 from crfkit.features.functions import START, STOP
 from crfkit.features.sequences import as_sequences
-from crfkit.formats.words import characters
-from crfkit.models.choices import explaining_dead_ends
+from crfkit.formats.words import characters, given_boundaries
+from crfkit.models.choices import as_allowed, explaining_dead_ends
 from crfkit.models.rules import bordered
 from crfkit.models.tagger import Tagger
 from crfkit.views.page import Section, Table, View
@@ -84,14 +84,22 @@ def explain(model: Any, x: Any, token: int = 0, rival: Any = None, top: int = 12
     """
     tagger, top = tagger_of(model), whole_number("top", top, 0)
     if tagger.task == "segment" and isinstance(x, str):
-        x = characters(x.split())[0]
+        x, pieces = characters(x.split())
+        return explain_token(tagger, x, token, rival, top, given_boundaries([pieces]))
     return explain_token(tagger, [x] if tagger.task == "classify" else x, token, rival, top)
 
 
-def explain_token(tagger: Tagger, x: Any, token: int, rival: Any, top: int) -> Explanation:
+def explain_token(
+    tagger: Tagger, x: Any, token: int, rival: Any, top: int, allowed: Any = None
+) -> Explanation:
     sequences = as_sequences("x", [x])
     x = sequences.tokens(0)
     scores, labels = tagger.scores(x), tagger.labels
+    if not len(scores.emissions):
+        raise InputError("this sequence has no tokens")
+    if allowed:
+        masks, ids = as_allowed("allowed", allowed, labels, sequences.offsets)
+        scores.emissions[~masks[ids]] = -np.inf
     token = whole_number("token", token, 0, len(scores.emissions) - 1)
     with explaining_dead_ends():
         best, marginals = chain.viterbi(*scores), chain.marginals(*scores)[token]

@@ -146,12 +146,14 @@ class View:
         return f'<style>{_STYLE}</style><div class="crfkit">{self.content.html("h1")}</div>'
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one self-contained page, which has no script and fetches nothing."""
-        page = (
+        with atomic_output(Path(path)) as stream:
+            stream.write(self.page().encode())
+
+    def page(self) -> str:
+        """One self-contained page, which has no script and fetches nothing."""
+        return (
             '<!doctype html><html lang="en"><meta charset="utf-8">'
             f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
             '<meta name="viewport" content="width=device-width,initial-scale=1">'
             f"<title>{escape(self.content.title)}</title>{self._repr_html_()}</html>\n"
         )
-        with atomic_output(Path(path)) as stream:
-            stream.write(page.encode())

@@ -170,7 +170,7 @@ def _mistakes(
 def _examples(tagger: Tagger, X: Any, y: Any) -> tuple[Sequences, Labelled]:
     if tagger.task == "segment" and y is None:
         X, y = spell("X", X)
-    if y is None:
+    if X is None or y is None:
         raise InputError("X and y must be given together")
     if tagger.task == "classify" and not isinstance(X, Sequences):
         X, y = as_pieces(X), as_pieces(y)
@@ -184,7 +184,7 @@ def inspect(model: Any, X: Any = None, y: Any = None, *, top: int = 10) -> Repor
     tagger, top = tagger_of(model), whole_number("top", top, 0)
     parts: list[Part] = [*_features(tagger, top), *_transitions(tagger, top), *_training(tagger)]
     labels, counts = tagger.labels, None
-    if X is not None:
+    if X is not None or y is not None:
         sequences, gold = _examples(tagger, X, y)
         predicted = tagger.annotate(sequences).ids
         confusion, counts = _confusion(gold, predicted, top)
@@ -197,3 +197,27 @@ def dense_parameters(refiner: Any) -> View:
     values = refiner.parameters.as_dict().items()
     rows = [[name, np.round(value, 4).tolist()] for name, value in values if value is not None]
     return View(content=Section("Dense CRF", "The parameters that are set.", [Table([], rows)]))
+
+
+def graph_weights(labeller: Any, top: int) -> View:
+    """Each label's strongest node features, and the edges' tables if they are few."""
+    weights, labels = labeller.weights, labeller.labels
+    largest, tables = float(np.abs(weights.nodes).max(initial=0)) or 1, []
+    for label, column in zip(labels, weights.nodes.T, strict=True):
+        best = np.argsort(-column, kind="stable")[:top].tolist()
+        tables.append((label, _weight_table([(str(i), float(column[i])) for i in best], largest)))
+    parts: list[Part] = [
+        Section("Node features", "Each label's largest weights, by column.", [Cards(tables)])
+    ]
+    strengths = np.abs(weights.edges).max(axis=(1, 2))
+    for feature in np.argsort(-strengths, kind="stable")[: top * (len(labels) <= _MAP_LABELS)]:
+        table = weights.edges[feature]
+        cells = [
+            [label, *(f"{w:.1f}" for w in row)] for label, row in zip(labels, table, strict=True)
+        ]
+        heat_map = Table(
+            ["from \\ to", *labels], cells, (table / (strengths.max() or 1)).tolist(), True
+        )
+        title = f"Edge feature {feature}" if labeller.shape.n_edge_features else "Edges"
+        parts.append(Section(title, "The weight of each pair of labels.", [heat_map]))
+    return View(content=Section("CRF on graphs", plural(len(labels), "label") + ".", parts))

@@ -17,10 +17,10 @@ from crfkit.dense.inference import Convergence, MeanField, Schedule, solve
 from crfkit.dense.intensity import Intensity
 from crfkit.dense.kernels import Term
 from crfkit.dense.layers import Window, corner, extent, middle, whole
-from crfkit.dense.memory import Budget, TooLargeError, available_memory
+from crfkit.dense.memory import Budget, available_memory
 from crfkit.dense.pairwise import Pairwise, is_normalised
 from crfkit.dense.scene import Patch, Scene
-from crfkit.errors import InputError, whole_number
+from crfkit.errors import InputError, TooLargeError, whole_number
 from crfkit.models.dense.parameters import WEIGHTS, Parameters
 
 _MARGIN = 3.0  # Bandwidths of context around a tile.

@@ -66,7 +66,10 @@ class Alphabet(NamedTuple):
 class Smoother:
     """Turns a column's counts of (symbol, state) into emission probabilities."""
 
-    def __init__(self, symbols: StringTable, frequencies: Array, has_suffixes: bool) -> None:
+    def __init__(
+        self, symbols: StringTable, frequencies: Array, totals: Array, has_suffixes: bool
+    ) -> None:
+        """`totals` are the frequencies with each token at its weight."""
         from scipy import sparse
 
         self.alphabet = Alphabet(symbols, classes := StringTable.of(_ROOT))
@@ -86,7 +89,7 @@ class Smoother:
         members = lineages[depths, rare[which]], rare[which]
         # Each rare word counts once, whatever its frequency.
         shape = len(classes), len(symbols)
-        self._members = sparse.csr_array((1 / frequencies[members[1]], members), shape)
+        self._members = sparse.csr_array((1 / totals[members[1]], members), shape)
         # Unknown words are as frequent as words seen once, and fall into classes as rare ones do.
         sizes = np.bincount(self._class_of[rare], minlength=len(classes)) + 1
         self._unknown_counts = (np.count_nonzero(frequencies == 1) + 1) * sizes / sizes.sum()

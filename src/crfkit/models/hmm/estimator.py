@@ -14,7 +14,6 @@ from crfkit.models.hmm.tagger import MarkovTagger, Probabilities
 from crfkit.models.hmm.training import train
 from crfkit.models.labels import as_labelled
 from crfkit.models.settings import MarkovSettings
-from crfkit.models.tagger import trained
 from crfkit.models.training import Training
 
 
@@ -46,9 +45,10 @@ class HMM(TaggerEstimator):
         suffix suggests. With 0 the estimates are plain frequencies, and an unknown word is
         impossible.
     max_iterations, tolerance
-        Stop Baum-Welch after so many steps, or at one that gains less than this share.
+        Stop Baum-Welch after so many steps, or at one that gains less than this share. None is
+        1,000 or, with partial labels, the number that best predicts some that are held out.
     warm_start
-        Run Baum-Welch from a model, or a model file, or if True from this one.
+        Run Baum-Welch, with no labels, from a model, or a model file, or if True from this one.
     random_state
         The seed of Baum-Welch's first model.
     scheme, patience, n_jobs, verbose
@@ -67,7 +67,7 @@ class HMM(TaggerEstimator):
         smoothing: float = MarkovSettings.smoothing,
         *,
         scheme: str | None = MarkovSettings.scheme,
-        max_iterations: int = MarkovSettings.max_iterations,
+        max_iterations: int | None = MarkovSettings.max_iterations,
         tolerance: float = MarkovSettings.tolerance,
         patience: int = MarkovSettings.patience,
         warm_start: Any = False,
@@ -99,9 +99,9 @@ class HMM(TaggerEstimator):
         if np.ndim(np.asarray(emissions, object)) != 2 or not np.size(emissions):
             raise InputError("emissions must have the shape (states, symbols)")
         n_states, n_symbols = np.shape(emissions)
-        names = as_labelled("labels", [range(n_states) if labels is None else labels]).names
+        _, names, ids = as_labelled("labels", [range(n_states) if labels is None else labels])
         sequences = as_sequences("symbols", [range(n_symbols) if symbols is None else symbols])
-        if sequences.offsets[-1] != n_symbols or len(names) != n_states:
+        if sequences.offsets[-1] != n_symbols or not len(names) == len(ids) == n_states:
             raise InputError(f"expected {n_states} distinct labels and {n_symbols} symbols")
         form = Form.of(sequences)
         alphabet = Alphabet.of(form.columns(sequences, is_training=True)[0])
@@ -140,6 +140,5 @@ class HMM(TaggerEstimator):
         return list(map(int, symbols) if self._fitted().form.kind == "integers" else symbols)
 
     def _train(self, X: Any, y: Any, sample_weight: Any, dev: tuple[Any, Any] | None) -> Training:
-        model = getattr(self, "tagger_", None) if self.warm_start is True else self.warm_start
-        earlier = trained(model, MarkovTagger, "hmm") if model else None
+        earlier = self._starting_model(MarkovTagger, "hmm")
         return train(self._settings(MarkovSettings), X, y, sample_weight, dev, earlier)

@@ -63,7 +63,9 @@ class Form(NamedTuple):
         try:
             parts = [part for part in sequences.content if len(part)]
             table = np.concatenate(parts).reshape(sequences.offsets[-1], self.n_columns)
-            is_plain = table.dtype.kind in "biu" and table.min() >= 0 and table.max() < 2**63
+            is_plain = (
+                table.dtype.kind in "biu" and 0 <= int(table.min()) <= int(table.max()) < 2**63
+            )
         except (TypeError, ValueError):
             is_plain = False
         if not is_plain:

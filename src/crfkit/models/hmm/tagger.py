@@ -125,9 +125,11 @@ class MarkovTagger(Tagger):
     def from_file(
         cls, header: dict[str, Any], arrays: dict[str, Array], n_jobs: int | None
     ) -> Self:
-        def probabilities(name: str, *shape: int) -> Array:
+        def probabilities(name: str, axis: int, *shape: int) -> Array:
             values = storage.floats(arrays, name, *shape)
-            storage.require(values.min() >= 0 and values.max() <= 1.001, name)
+            storage.require(
+                values.min() >= 0 and np.allclose(values.sum(axis, float), 1, 0, 1e-3), name
+            )
             return values
 
         labels, scheme, shared = storage.labelling(header)
@@ -146,10 +148,12 @@ class MarkovTagger(Tagger):
             if form.kind == "integers":
                 storage.require(all(map(str.isdecimal, tables[0].strings.tolist())), "symbols")
             alphabets.append(Alphabet(*tables))
-            emissions.append(probabilities(f"emissions_{column}", alphabets[-1].n_rows, n_states))
+            emissions.append(
+                probabilities(f"emissions_{column}", 0, alphabets[-1].n_rows, n_states)
+            )
         start, steps = (
-            probabilities("start", n_states),
-            probabilities("transitions", n_states, n_states),
+            probabilities("start", 0, n_states),
+            probabilities("transitions", 1, n_states, n_states),
         )
         parts = form, alphabets, Probabilities(start, steps, emissions)
         return cls(labels, scheme, *parts, **shared, n_jobs=n_jobs)

@@ -10,9 +10,10 @@ import numpy as np
 from crfkit._native.jit import Array, kernel
 from crfkit._native.strings import StringTable
 from crfkit._native.threads import run_shares, thread_count
+from crfkit.chain.batch import Batch
 from crfkit.errors import InputError, counting_from
 from crfkit.features.sequences import as_sequences
-from crfkit.models.choices import Allowed, as_allowed, explaining_dead_ends
+from crfkit.models.choices import Allowed, explaining_dead_ends
 from crfkit.models.examples import (
     Examples,
     check_legal,
@@ -30,6 +31,9 @@ from crfkit.models.stopping import EarlyStopping
 from crfkit.models.training import Training, follow
 
 MAX_EMISSIONS = 500_000_000
+
+_STEPS = 1000
+_FEWEST_HIDDEN = 5
 
 
 class _Counts(NamedTuple):
@@ -51,6 +55,8 @@ class _Learner:
         self, settings: MarkovSettings, examples: Examples, earlier: MarkovTagger | None
     ) -> None:
         sequences, gold, weights, scheme, self._allowed = examples
+        # Smoothing is in tokens, so that it is the same whatever unit the weights have.
+        weights = weights / np.average(weights, weights=np.diff(sequences.offsets) * (weights > 0))
         self._settings, self._offsets, self._weights = settings, sequences.offsets, weights
         self._gold, self._n_states = gold.ids, len(gold.names)
         self._token_weights = np.repeat(weights, np.diff(self._offsets))
@@ -63,9 +69,10 @@ class _Learner:
             known = earlier.alphabets[index].symbols if earlier else StringTable()
             symbols = StringTable.of(known.strings)
             self.rows.append(symbols.add(column))
-            frequencies = np.bincount(self.rows[-1], self._token_weights, len(symbols))
+            counted = self._token_weights > 0, self._token_weights
+            frequencies, totals = (np.bincount(self.rows[-1], w, len(symbols)) for w in counted)
             has_suffixes = bool(settings.smoothing) and self.form.kind == "text" and index == 0
-            self.smoothers.append(Smoother(symbols, frequencies, has_suffixes))
+            self.smoothers.append(Smoother(symbols, frequencies, totals, has_suffixes))
         self.n_weights = self._n_states * (
             1 + self._n_states + sum(smoother.alphabet.n_rows for smoother in self.smoothers)
         )
@@ -119,8 +126,7 @@ class _Learner:
             counts, loss, n = self._no_counts(), 0.0, self._n_states
             for run in runs:
                 tokens, weights = slice(*self._offsets[[run.start, run.stop]]), self._weights[run]
-                batch = tables.batch(self._offsets, rows, run)
-                batch = self._allowed.take(tokens).restrict(batch) if self._allowed else batch
+                batch = self._batch(tables, rows, run)
                 with counting_from(run.start), explaining_dead_ends():
                     log_partitions, nodes, edges = batch.posterior("sum", weights)
                 loss -= float((weights * log_partitions).sum())
@@ -149,6 +155,22 @@ class _Learner:
         tables = zip([*counts[:2], *counts.emissions], [*found[:2], *found.emissions], strict=True)
         yield found, -math.fsum(c[c > 0] @ np.log(p[: len(c)][c > 0]) for c, p in tables)
 
+    def starting_from(self, counts: _Counts) -> Iterator[tuple[Probabilities, float]]:
+        # Baum-Welch never raises a probability from 0.
+        smoothing = float(self._settings.smoothing) or MarkovSettings.smoothing
+        return self.baum_welch(self.estimate(counts, smoothing), self.rows)
+
+    def decode(self, model: Probabilities) -> Array:
+        """The training tokens' best labels among those allowed."""
+        tables, parts = LogTables(model, self.legal), []
+        for run in tables.split(self._offsets):
+            parts.append(self._batch(tables, self.rows, run).viterbi())
+        return np.concatenate(parts)
+
+    def _batch(self, tables: LogTables, rows: list[Array], run: slice) -> Batch:
+        batch, tokens = tables.batch(self._offsets, rows, run), self._offsets[[run.start, run.stop]]
+        return self._allowed.take(slice(*tokens)).restrict(batch) if self._allowed else batch
+
     def baum_welch(
         self, first: Probabilities, rows: list[Array]
     ) -> Iterator[tuple[Probabilities, float]]:
@@ -170,7 +192,11 @@ class _Learner:
 def _examples(
     settings: MarkovSettings, X: Any, y: Any, sample_weight: Any, earlier: MarkovTagger | None
 ) -> Examples:
-    if y is not None and not earlier:
+    if y is not None and earlier:
+        raise InputError(
+            "an HMM is counted afresh from labels: give it all the data, and no warm start"
+        )
+    if y is not None:
         examples = training_examples(X, y, sample_weight, settings.scheme, takes_partial=True)
     else:
         sequences = as_sequences("X", X)
@@ -180,12 +206,36 @@ def _examples(
             raise InputError("without labels, an HMM needs n_states")
         names = earlier.labels if earlier else list(range(settings.n_states or 0))
         gold = Labelled(offsets, list(names), np.full(offsets[-1], -1, np.int32))
-        allowed: Allowed | None = None if y is None else as_allowed("y", y, names, offsets)
         weights = sequence_weights(sample_weight, np.diff(offsets))
-        examples = Examples(sequences, gold, weights, earlier.scheme if earlier else None, allowed)
+        examples = Examples(sequences, gold, weights, earlier.scheme if earlier else None, None)
     if settings.n_states not in (None, n_labels := len(examples.gold.names)):
         raise InputError(f"n_states is {settings.n_states}, but there are {n_labels} labels")
     return examples
+
+
+def _helpful_steps(settings: MarkovSettings, examples: Examples) -> int:
+    """The number of steps after which a fifth of the labels, once hidden, is best predicted.
+
+    Run to the end, Baum-Welch bends the states to fit the unlabelled text, away from the labels.
+    """
+    gold, allowed = examples.gold, examples.allowed
+    known = np.flatnonzero(gold.ids >= 0)
+    hidden = np.random.default_rng(settings.random_state).permutation(known)[: len(known) // 5]
+    if not allowed or len(hidden) < _FEWEST_HIDDEN:
+        return _STEPS
+    ids, masks = gold.ids.copy(), np.vstack([allowed.masks, np.ones(len(gold.names), bool)])
+    fewer = Allowed(masks, allowed.ids.copy())
+    ids[hidden], fewer.ids[hidden] = -1, len(allowed.masks)
+    learner = _Learner(
+        settings, examples._replace(gold=gold._replace(ids=ids), allowed=fewer), None
+    )
+    most, best = -1, 0
+    for step, (model, _) in enumerate(learner.starting_from(learner.observed())):
+        if (right := int((learner.decode(model)[hidden] == gold.ids[hidden]).sum())) >= most:
+            most, best = right, step
+        if step == _STEPS or step - best >= settings.patience:
+            break
+    return best
 
 
 def train(
@@ -200,13 +250,13 @@ def train(
     learner, names = _Learner(settings, examples, earlier), examples.gold.names
     if examples.allowed:
         check_legal(examples, learner.legal)
+    limit = settings.max_iterations or _STEPS
+    if examples.allowed and not (dev or settings.max_iterations):
+        limit = _helpful_steps(settings, examples)
     if earlier:
         iterates = learner.baum_welch(earlier.probabilities, earlier.rows(examples.sequences))
     elif y is None or examples.allowed:
-        counts = learner.random() if y is None else learner.observed()
-        # Baum-Welch never raises a probability from 0.
-        smoothing = float(settings.smoothing) or MarkovSettings.smoothing
-        iterates = learner.baum_welch(learner.estimate(counts, smoothing), learner.rows)
+        iterates = learner.starting_from(learner.random() if y is None else learner.observed())
     else:
         iterates = learner.supervised()
     alphabets = [smoother.alphabet for smoother in learner.smoothers]
@@ -226,7 +276,6 @@ def train(
         stopping = EarlyStopping(
             lambda: [latest[0].annotate(sequences).ids], gold, settings.patience
         )
-    tagger, objectives = follow(taggers(), stopping, settings.max_iterations, settings.verbose)
-    if earlier:
-        tagger.task, tagger.reading = earlier.task, earlier.reading
+    tagger, objectives = follow(taggers(), stopping, limit, settings.verbose)
+    tagger.succeed(earlier)
     return Training.of(tagger, learner.n_weights, objectives, stopping)

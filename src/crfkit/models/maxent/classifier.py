@@ -48,6 +48,9 @@ class Classifier:
 
     def scores(self, X: Any) -> Array:
         """(items, classes): each class's weights times the item's features."""
+        names = self.tagger_.reading.columns
+        if names and tuple(getattr(X, "columns", names)) != names:
+            raise InputError(f"the columns must be those of training, in order: {names!r:.200}")
         with naming_items():
             return self.tagger_.emissions(as_pieces(X))
 
@@ -63,10 +66,7 @@ class Classifier:
 
     def predict_proba(self, X: Any) -> Array:
         """(items, classes), in the order of `classes_`."""
-        scores = self.scores(X)
-        probabilities: Array = np.exp(scores - scores.max(axis=1, keepdims=True)).astype(np.float64)
-        probabilities /= probabilities.sum(axis=1, keepdims=True)
-        return probabilities
+        return np.exp(self.predict_log_proba(X))
 
     def score(self, X: Any, y: Any) -> float:
         """The share of items that get the right label."""

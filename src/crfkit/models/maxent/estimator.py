@@ -13,6 +13,7 @@ from crfkit._native.jit import Array
 from crfkit.errors import InputError
 from crfkit.features.sequences import is_sparse
 from crfkit.features.tokens import MAX_VALUE
+from crfkit.formats.blocks import Reading
 from crfkit.models.estimator import Estimator, delegated
 from crfkit.models.examples import sequence_weights
 from crfkit.models.labels import as_labelled
@@ -86,13 +87,14 @@ class MaxEnt(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         settings = self._settings(Settings, kind="maxent", all_possible_states=True)
-        if isinstance(_first(y), list | tuple) and len(set(map(np.size, y))) > 1:
+        if isinstance(_first(y), list | tuple) and max(map(np.size, y)) > 1:
             raise InputError(
                 "MaxEnt takes one label an item, not sequences: flatten X and y, "
                 "or use crfkit.compare or crfkit train --model maxent"
             )
         if is_named := _has_named_features(X):
-            self.__dict__.pop("n_features_in_", None)
+            for name in ("n_features_in_", "feature_names_in_"):
+                self.__dict__.pop(name, None)
             X, y = list(X), validate_data(self, y=y)
             check_consistent_length(range(len(X)), y)
         else:
@@ -105,11 +107,17 @@ class MaxEnt(ClassifierMixin, Estimator):  # type: ignore[misc]
             raise ItemError(error.reason.replace("a sequence", "an item"), error.sequence) from None
         if self.class_weight is not None:
             weights *= self._class_weights(y, ids, weights)
+            if not (weights.min() >= 0 and 0 < weights.max() < 1e15):
+                raise InputError(
+                    f"class_weight must be finite and positive: {self.class_weight!r:.60}"
+                )
         # With a minimum count repeats matter, and an error must name the caller's row.
         if not is_named and self.min_count <= 1 and max(X.max(), -X.min()) <= MAX_VALUE:
             X, ids, weights = merge_repeats(X, ids, weights)
         self._keep(train(settings, X, as_labelled("y", [classes]).names, ids, weights))
         self.classes_ = classes
+        if hasattr(self, "feature_names_in_"):
+            self.tagger_.reading = Reading(columns=tuple(self.feature_names_in_))
         return self
 
     def decision_function(self, X: Any) -> Array:

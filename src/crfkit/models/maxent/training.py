@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from crfkit._native.jit import Array
-from crfkit._native.strings import Strings, StringTable, hashes, with_slack
-from crfkit.features.sequences import is_sparse
+from crfkit._native.strings import StringTable, hashes
+from crfkit.features.matrices import row_bytes
 from crfkit.models.design import Design
 from crfkit.models.labels import Labelled
 from crfkit.models.linear_tagger import LinearTagger
@@ -16,21 +16,13 @@ from crfkit.models.settings import Settings
 from crfkit.models.training import Training, solve
 
 
-def _row_bytes(matrix: Any) -> Strings:
-    if is_sparse(matrix):
-        words = np.column_stack([matrix.indices.astype(np.uint32), matrix.data.view(np.uint32)])
-        return Strings.packed(with_slack(words), 8 * matrix.indptr.astype(np.int64))
-    offsets = np.arange(len(matrix) + 1, dtype=np.int64) * matrix[0].nbytes
-    return Strings.packed(with_slack(np.ascontiguousarray(matrix)), offsets)
-
-
 def merge_repeats(matrix: Any, labels: Array, weights: Array) -> tuple[Any, Array, Array]:
     """Equal examples as one, in an order that does not depend on the given one.
 
     Float32 sums depend on their order. So this is what makes a weight of 2 exactly a repeated row,
     and a shuffled table exactly the same model.
     """
-    rows = _row_bytes(matrix)
+    rows = row_bytes(matrix)
     kept = np.flatnonzero(weights)
     keys = StringTable().add(rows.take(kept)).astype(np.int64) << 32 | labels[kept]
     _, first, group = np.unique(keys, return_index=True, return_inverse=True)

@@ -6,7 +6,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 
 from crfkit.errors import InputError
-from crfkit.formats.words import LABELS
+from crfkit.formats.words import LABELS, check_segmented
 from crfkit.models.crf import CRF
 from crfkit.models.estimator import TaggerEstimator, delegated
 from crfkit.models.labels import as_labelled
@@ -30,11 +30,10 @@ class Segmenter(BaseEstimator):  # type: ignore[misc]
         if not isinstance(self.model, TaggerEstimator | None):
             raise InputError(f"model must be an estimator of sequences, not {self.model!r:.40}")
         model = CRF(**DEFAULTS) if self.model is None else clone(self.model)
-        if isinstance(model, CRF) and model.template is None and not model.warm_start:
+        if isinstance(model, CRF) and model.template is None and model.warm_start in (True, False):
             model.template = TEMPLATE
         tokens, labels = spell("X", X)
-        if not any({"B", "S"} & set(line[1:]) for line in labels):
-            raise InputError("no line has two words: put spaces between them")
+        check_segmented(tokens, labels)
         gold = as_labelled("X", labels).renumbered(LABELS)
         dev = () if X_dev is None else spell("X_dev", X_dev)
         self.model_ = model.set_params(scheme="BMES").fit(tokens, gold, None, *dev)

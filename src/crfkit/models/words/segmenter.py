@@ -5,7 +5,7 @@ from typing import Any
 
 from crfkit.errors import InputError
 from crfkit.features.sequences import as_list
-from crfkit.formats.words import characters, given_boundaries, words_of
+from crfkit.formats.words import characters, check_segmented, given_boundaries, words_of
 from crfkit.models.metrics import Evaluation
 from crfkit.models.tagger import Tagger
 
@@ -68,7 +68,9 @@ class WordSegmenter:
 
     def evaluate(self, X: Any) -> Evaluation:
         """Precision, recall and F1 over the words of segmented lines."""
-        return self.tagger_.evaluate(*spell("X", X))
+        tokens, labels = spell("X", X)
+        check_segmented(tokens, labels)
+        return self.tagger_.evaluate(tokens, labels)
 
     def score(self, X: Any, y: None = None) -> float:
         """F1 over the words of segmented lines."""

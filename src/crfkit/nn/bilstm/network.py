@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
-from crfkit.errors import InputError, whole_number
-from crfkit.models.settings import NetworkSettings, check_number
+from crfkit.errors import InputError, check_number, whole_number
+from crfkit.models.settings import NetworkSettings
 from crfkit.nn.chain.layer import CRF
 
 PADDING, UNKNOWN = 0, 1

@@ -1,0 +1,165 @@
+"""The files of the UAI inference competitions: models, evidence and results."""
+
+import itertools
+import math
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from crfkit._native.jit import Array
+from crfkit.errors import InputError, plural
+from crfkit.formats.text import read_text
+
+MAX_CHARACTERS = 1 << 28
+MAX_ORDER = 60
+
+_WORD = re.compile(r"\S+")
+_COMMENT = re.compile(r"#.*")
+
+
+class Model(NamedTuple):
+    sizes: list[int]
+    scopes: list[list[int]]
+    tables: list[Array]
+    """Potentials, with an axis for each variable of the scope."""
+
+
+class _Words:
+    """A file's words in turn. No count is trusted further than the words that are left."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self.text = path, _COMMENT.sub("", read_text(path, MAX_CHARACTERS))
+        self.words, self.position = self.text.split(), 0
+
+    def error(self, reason: str, back: int = 1) -> InputError:
+        index = max(self.position - back, 0)
+        word = next(itertools.islice(_WORD.finditer(self.text), index, None), None)
+        line = 1 + self.text.count("\n", 0, word.start() if word else 0)
+        return InputError(f"{self._path}:{line}: {reason}")
+
+    @property
+    def left(self) -> int:
+        return len(self.words) - self.position
+
+    def take(self, count: int, what: str) -> list[str]:
+        if count > self.left:
+            raise self.error(
+                f"the file ends early: {what} takes {plural(count, 'value')}, and has {self.left:,}"
+            )
+        self.position += count
+        return self.words[self.position - count : self.position]
+
+    def integers(self, count: int, what: str, low: int = 0, high: int = 2**31 - 1) -> list[int]:
+        words = self.take(count, what)
+        for index, word in enumerate(words):
+            if not (word.isdecimal() and len(word) < 20 and low <= int(word) <= high):
+                raise self.error(
+                    f"{what} must be from {low} to {high:,}, not {word!r:.40}", count - index
+                )
+        return list(map(int, words))
+
+    def integer(self, what: str, high: int = 2**31 - 1) -> int:
+        return self.integers(1, what, 0, high)[0]
+
+    def potentials(self, count: int, what: str) -> Array:
+        words = self.take(count, what)
+        try:
+            values = np.array(list(map(float, words)))
+        except ValueError:
+            values = np.array(list(map(_number, words)))
+        if not (values.min() >= 0 and values.max() < np.inf):
+            index = int(np.argmin((values >= 0) & (values < np.inf)))
+            reason = (
+                f"{what} has {words[index]!r:.40}: a potential is a finite number, not negative"
+            )
+            raise self.error(reason, count - index)
+        return values
+
+    def finish(self, what: str) -> None:
+        if self.left:
+            raise self.error(
+                f"{what}, but the file goes on with {self.words[self.position]!r:.40}", 0
+            )
+
+
+def _number(word: str) -> float:
+    try:
+        return float(word)
+    except ValueError:
+        return math.nan
+
+
+def read_model(path: Path) -> Model:
+    """A MARKOV or a BAYES model, which are both products of their tables."""
+    words = _Words(path)
+    if (kind := words.take(1, "a UAI model")[0]).upper() not in ("MARKOV", "BAYES"):
+        raise words.error(f"a UAI model starts with MARKOV or BAYES, not {kind!r:.40}")
+    sizes = words.integers(words.integer("the number of variables"), "the list of domain sizes", 1)
+    if (n_factors := words.integer("the number of factors")) > words.left:
+        raise words.error(f"the file ends early: it is too short for {plural(n_factors, 'factor')}")
+    scopes, tables = [], []
+    for index in range(n_factors):
+        order = words.integer(f"the number of variables of factor {index}", MAX_ORDER)
+        scopes.append(words.integers(order, f"a variable of factor {index}", 0, len(sizes) - 1))
+        if len(set(scopes[-1])) < order:
+            raise words.error(f"factor {index} has the same variable twice")
+    for index, scope in enumerate(scopes):
+        shape, what = [sizes[variable] for variable in scope], f"the table of factor {index}"
+        if (count := words.integer(f"the size of {what}", 2**63)) != math.prod(shape):
+            raise words.error(f"{what} must have {math.prod(shape):,} entries, not {count:,}")
+        tables.append(words.potentials(count, what).reshape(shape))
+    words.finish("the last table has ended")
+    return Model(sizes, scopes, tables)
+
+
+def _has_samples(words: _Words) -> bool:
+    """Whether it starts with a number of samples, as until 2010, and not with one sample."""
+    numbers = [int(w) if w.isdecimal() and len(w) < 20 else 0 for w in words.words]
+    position, n_found = 1, 0
+    while position < len(numbers) and n_found < numbers[0]:
+        position, n_found = position + 1 + 2 * numbers[position], n_found + 1
+    fits_samples = position == len(numbers) and 0 < n_found == numbers[0]
+    # Where both readings fit, or neither, lines decide: a sample's has an odd number of words.
+    first, *others = [len(line.split()) for line in words.text.split("\n") if line.strip()]
+    if fits_samples != (len(numbers) == 1 + 2 * numbers[0]):
+        return fits_samples
+    return first == 1 and len(others) == numbers[0] > 0 and all(count % 2 for count in others)
+
+
+def read_evidence(path: Path, sizes: list[int]) -> list[dict[int, int]]:
+    """Each sample's observed states. An empty file observes nothing."""
+    words = _Words(path)
+    if not words.left:
+        return [{}]
+    samples: list[dict[int, int]] = []
+    for _ in range(words.integer("the number of samples") if _has_samples(words) else 1):
+        observed: dict[int, int] = {}
+        samples.append(observed)
+        for _ in range(words.integer("the number of observed variables")):
+            variable = words.integer("an observed variable", len(sizes) - 1)
+            state = words.integer(f"the state of variable {variable}", sizes[variable] - 1)
+            if observed.setdefault(variable, state) != state:
+                raise words.error(f"variable {variable} is observed in two states")
+    words.finish("the evidence has ended")
+    return samples
+
+
+def marginals_line(sizes: list[int], rows: Array) -> str:
+    pairs = zip(sizes, rows.tolist(), strict=True)
+    parts = (f"{size} " + " ".join([f"{p:.8g}" for p in row[:size]]) for size, row in pairs)
+    return " ".join([str(len(sizes)), *parts])
+
+
+def partition_line(log_partition: float) -> str:
+    return f"{log_partition / math.log(10) + 0.0:.10g}"
+
+
+def assignment_line(labels: Array) -> str:
+    return " ".join(map(str, [len(labels), *labels.tolist()]))
+
+
+def result_text(task: str, lines: list[str]) -> str:
+    """Several samples' results follow their number, as in the format of 2010."""
+    return "\n".join([task, *[str(len(lines))] * (len(lines) > 1), *lines, ""])

@@ -1,0 +1,1 @@
+"""CRFs on graphs: their inputs, objectives, estimator and files."""
