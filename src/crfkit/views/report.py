@@ -205,7 +205,9 @@ def graph_weights(labeller: Any, top: int) -> View:
     largest, tables = float(np.abs(weights.nodes).max(initial=0)) or 1, []
     for label, column in zip(labels, weights.nodes.T, strict=True):
         best = np.argsort(-column, kind="stable")[:top].tolist()
-        tables.append((label, _weight_table([(str(i), float(column[i])) for i in best], largest)))
+        names = [str(i) if i < labeller.shape.n_node_features else "(intercept)" for i in best]
+        pairs = list(zip(names, column[best].tolist(), strict=True))
+        tables.append((label, _weight_table(pairs, largest)))
     parts: list[Part] = [
         Section("Node features", "Each label's largest weights, by column.", [Cards(tables)])
     ]

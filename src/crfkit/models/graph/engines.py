@@ -16,7 +16,7 @@ from crfkit.graph.inference import Options
 from crfkit.graph.propagation import Propagation, Schedule
 from crfkit.graph.structure import Group, Structure
 from crfkit.models.graph.field import Field
-from crfkit.models.graph.inputs import Graph, merge, naming_graphs, node_offsets
+from crfkit.models.graph.inputs import Graph, Shape, merge, naming_graphs, node_offsets
 
 INFERENCES = ("auto", "exact", "approximate")
 
@@ -132,7 +132,12 @@ def _kind(graph: Graph, n_labels: int, inference: str) -> int:
 
 
 def divide(
-    graphs: list[Graph], n_labels: int, inference: str, n_threads: int, alone: Any = ()
+    graphs: list[Graph],
+    shape: Shape,
+    n_labels: int,
+    inference: str,
+    n_threads: int,
+    alone: Any = (),
 ) -> list[Part]:
     """Batches of the graphs that have nodes. Those of the kinds that are `alone` get one each."""
     kinds, seen = np.full(len(graphs), _LOOPY), dict[Any, int]()
@@ -154,6 +159,8 @@ def divide(
         for run in runs:
             chosen = [graphs[index] for index in members[run]]
             parts.append(
-                Part(members[run], Field(merge(chosen), n_labels), kind, node_offsets(chosen))
+                Part(
+                    members[run], Field(merge(chosen, shape), n_labels), kind, node_offsets(chosen)
+                )
             )
     return parts

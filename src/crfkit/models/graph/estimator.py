@@ -30,6 +30,8 @@ class GraphCRF(BaseEstimator):  # type: ignore[misc]
     pairwise
         "directed" gives each pair of labels a weight. "symmetric" ties (a, b) to (b, a), and
         "potts" has one weight, for equal labels. Cliques are tied alike.
+    fit_intercept
+        Whether nodes get a last feature that is always 1. It is penalised as the others are.
     inference
         "auto" is "exact" on each graph where that is quick, and else "approximate": loopy belief
         propagation, with Bethe's likelihood, and TRW-S or graph cuts.
@@ -58,6 +60,7 @@ class GraphCRF(BaseEstimator):  # type: ignore[misc]
         *,
         objective: str = GraphSettings.objective,
         pairwise: str = GraphSettings.pairwise,
+        fit_intercept: bool = True,
         inference: str = GraphSettings.inference,
         decoding: str = GraphSettings.decoding,
         class_weight: Any = None,
@@ -71,6 +74,7 @@ class GraphCRF(BaseEstimator):  # type: ignore[misc]
         self.c2 = c2
         self.objective = objective
         self.pairwise = pairwise
+        self.fit_intercept = fit_intercept
         self.inference = inference
         self.decoding = decoding
         self.class_weight = class_weight

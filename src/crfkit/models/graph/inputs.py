@@ -48,6 +48,8 @@ class Shape(NamedTuple):
     """0 if edges have none."""
     orders: dict[str, int]
     """Of each kind of clique."""
+    has_intercept: bool = False
+    """Whether nodes get a last feature that is always 1."""
 
 
 def _members(name: str, rows: Any, n_nodes: int, order: int | None) -> Array:
@@ -153,9 +155,17 @@ def node_offsets(graphs: list[Graph]) -> Array:
     return offsets_of([graph.nodes.shape[0] for graph in graphs])
 
 
-def merge(graphs: list[Graph]) -> Graph:
-    if len(graphs) == 1:
-        return graphs[0]
+def _with_ones(matrix: Any) -> Any:
+    ones = np.ones((matrix.shape[0], 1), np.float32)
+    if not is_sparse(matrix):
+        return np.hstack([matrix, ones])
+    from scipy import sparse
+
+    return sparse.hstack([matrix, sparse.csr_array(ones)], "csr")
+
+
+def merge(graphs: list[Graph], shape: Shape) -> Graph:
+    """One graph of them all, with the intercept's feature."""
     firsts = node_offsets(graphs)[:-1]
 
     def renumbered(parts: list[Array]) -> Array:
@@ -165,7 +175,10 @@ def merge(graphs: list[Graph]) -> Graph:
     nodes, edges, features, cliques = map(list, zip(*graphs, strict=True))
     joined = {name: renumbered([own[name] for own in cliques]) for name in cliques[0]}
     return Graph(
-        stack(nodes), renumbered(edges), None if features[0] is None else stack(features), joined
+        _with_ones(stack(nodes)) if shape.has_intercept else stack(nodes),
+        renumbered(edges),
+        None if features[0] is None else stack(features),
+        joined,
     )
 
 

@@ -25,6 +25,7 @@ from crfkit.models.graph.inputs import (
     Shape,
     as_graphs,
     as_node_labels,
+    merge,
     node_offsets,
 )
 from crfkit.models.graph.weights import GraphWeights, array_shapes
@@ -83,7 +84,8 @@ class GraphLabeller:
 
     def factor_graph(self, x: Any) -> FactorGraph:
         """One graph's distribution, for `crfkit.graph`. States are indices in `classes_`."""
-        ((nodes, edges, features, cliques),), k = as_graphs([x], self.shape)[0], len(self.labels)
+        nodes, edges, features, cliques = merge(*as_graphs([x], self.shape))
+        k = len(self.labels)
         tables = self.weights.edges[0]
         if features is not None:
             tables = (features @ self.weights.edges.reshape(-1, k * k)).reshape(-1, k, k)
@@ -113,6 +115,7 @@ class GraphLabeller:
         )
         storage.require(all(map(storage.is_count, [*shape[:2], *shape.orders.values()])), "sizes")
         storage.require(all(2 <= order <= 64 for order in shape.orders.values()), "cliques")
+        storage.require(isinstance(shape.has_intercept, bool), "intercept")
         storage.require(header["decoding"] in DECODINGS, "decoding")
         sizes = zip(_array_names(shape), array_shapes(shape, len(labels)), strict=True)
         nodes, edges, *cliques = (storage.floats(arrays, name, *size) for name, size in sizes)
@@ -140,7 +143,7 @@ class GraphLabeller:
             return nodes, ask(engine, scores), engine.converged
 
         # An approximate answer must not depend on which graphs came with it.
-        parts = divide(graphs, len(self.labels), self.inference, n_threads, EACH_LOOPY)
+        parts = divide(graphs, self.shape, len(self.labels), self.inference, n_threads, EACH_LOOPY)
         if not parts:
             return np.empty((0, len(self.labels))), offsets
         nodes, rows, converged = zip(*map_items(answer, parts, n_threads), strict=True)

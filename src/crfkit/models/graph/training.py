@@ -34,6 +34,7 @@ class GraphSettings:
     c2: float = 1.0
     objective: str = "likelihood"
     pairwise: str = "directed"
+    fit_intercept: bool = True
     inference: str = "auto"
     decoding: str = "auto"
     class_weight: Any = None
@@ -51,11 +52,11 @@ class GraphSettings:
             ("pairwise", TYINGS),
             ("inference", INFERENCES),
             ("decoding", DECODINGS),
+            ("fit_intercept", (True, False)),
         ):
             if getattr(self, name) not in choices:
-                raise InputError(
-                    f"{name} must be one of {', '.join(choices)}, not {getattr(self, name)!r:.40}"
-                )
+                listed = ", ".join(map(str, choices))
+                raise InputError(f"{name} must be one of {listed}, not {getattr(self, name)!r:.40}")
         if self.objective == "margin" and (self.c1 or self.c2 < 1e-12):
             raise InputError("max-margin training needs c1 = 0 and c2 > 0")
         if self.objective == "likelihood" and self.class_weight is not None:
@@ -115,6 +116,7 @@ def _step_scale(graph: Graph, ties: Ties, c2: float) -> Array:
 
 def train(settings: GraphSettings, X: Any, y: Any) -> GraphTraining:
     graphs, shape = as_graphs(X, None)
+    shape = shape._replace(has_intercept=bool(settings.fit_intercept))
     gold, n_threads = as_node_labels("y", y, graphs), thread_count(settings.n_jobs)
     if not gold.names:
         raise InputError("no node has a label")
@@ -128,7 +130,9 @@ def train(settings: GraphSettings, X: Any, y: Any) -> GraphTraining:
         reason = "max-margin training needs a label for every node"
         raise GraphError(reason, token=int(gold.ids.argmin())).within(gold.offsets)
     inference = "approximate" if objective == "pseudo-likelihood" else settings.inference
-    parts = divide(graphs, n_labels, inference, n_threads, EACH if objective == "margin" else ())
+    parts = divide(
+        graphs, shape, n_labels, inference, n_threads, EACH if objective == "margin" else ()
+    )
     labels = [gold.ids[ranges(gold.offsets, part.members)[1]] for part in parts]
     limit = settings.max_iterations
     iterates: Iterator[Iterate]
@@ -146,7 +150,7 @@ def train(settings: GraphSettings, X: Any, y: Any) -> GraphTraining:
         ]
         iterates = minimize(
             Total(terms, ties, n_threads),
-            _step_scale(merge(graphs), ties, c2),
+            _step_scale(merge(graphs, shape), ties, c2),
             l1=float(settings.c1),
             l2=c2,
             tolerance=settings.tolerance,

@@ -15,7 +15,7 @@ TYINGS = ("directed", "symmetric", "potts")
 
 class GraphWeights(NamedTuple):
     nodes: Array
-    """(node features, K)."""
+    """(node features, K), and then a row for the intercept if there is one."""
     edges: Array
     """(edge features or 1, K, K), indexed by the labels of an edge's first and second node."""
     cliques: dict[str, Array]
@@ -24,7 +24,7 @@ class GraphWeights(NamedTuple):
 def array_shapes(shape: Shape, n_labels: int) -> list[tuple[int, ...]]:
     edges = max(shape.n_edge_features, 1), n_labels, n_labels
     return [
-        (shape.n_node_features, n_labels),
+        (shape.n_node_features + shape.has_intercept, n_labels),
         edges,
         *((n_labels,) * n for n in shape.orders.values()),
     ]
