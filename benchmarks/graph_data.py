@@ -6,11 +6,13 @@ from scipy import sparse
 from crfkit.graph import grid_edges
 
 
-def letters(data):
-    """(graphs, labels) of fold 1, and of the other nine."""
+def letters(data, marks_ends=False):
+    """(graphs, labels) of fold 1, and of the other nine. Features can mark a word's ends."""
     arrays = np.load(data / "graphs/ocr_letters/letters.npz")
     cuts = np.cumsum(arrays["lengths"])[:-1]
     words = np.split(arrays["pixels"].astype(np.float32), cuts)
+    if marks_ends:
+        words = [np.hstack([word, np.eye(len(word))[:, [0, -1]]]) for word in words]
     X, y = [(word, grid_edges(len(word))) for word in words], np.split(arrays["labels"], cuts)
     folds = arrays["folds"]
     chosen = np.flatnonzero(folds == 1), np.flatnonzero(folds != 1)

@@ -19,7 +19,6 @@ from crfkit.graph import FactorGraph
 
 COMPARED = ("Segmentation_12", "DBN_11", "ObjectDetection_74", "CSP_12")
 # Chosen by cross-validation on the training data.
-LETTERS = {"c1": 0.1, "c2": 0.5, "decoding": "marginals"}
 SNAKES = [{"c1": 0.1, "c2": 0.01}, {}, {"objective": "margin", "c2": 5}]
 
 
@@ -142,31 +141,28 @@ def graph_calls(data):
     row("crfkit infer Segmentation_12.uai", f"first run {first:.1f} s", f"then {later:.2f} s", "")
 
 
-def graph_learning(data):
-    (X, y), (X_test, y_test) = graph_data.letters(data)
+def letters(data, marks_ends):
+    """Both sides have the same model: a weight for every pair, and a constant feature."""
+    (X, y), (X_test, y_test) = graph_data.letters(data, marks_ends)
     lists, test_lists = (
-        [[["bias", *map(str, np.flatnonzero(pixels))] for pixels in word] for word, _ in part]
+        [[["bias", *map(str, np.flatnonzero(row))] for row in word] for word, _ in part]
         for part in (X, X_test)
     )
     names = [list(map(str, labels)) for labels in y]
-    peer_seconds, _ = timed(lambda: peers.train_crfsuite(lists, names, "peer", c2=1.0), 3)
-    seconds, model = timed(lambda: GraphCRF(**LETTERS).fit(X, y), 5)
-    compare("OCR letters, training", peer_seconds, seconds)
+    options = {"c2": 1.0, "feature.possible_states": True, "feature.possible_transitions": True}
+    peer_seconds, _ = timed(lambda: peers.train_crfsuite(lists, names, "peer", **options), 3)
+    seconds, model = timed(lambda: GraphCRF().fit(X, y), 5)
+    compare("OCR letters" + ", with the ends marked" * marks_ends, peer_seconds, seconds)
     tagger = pycrfsuite.Tagger()
     tagger.open("peer")
-    theirs = np.mean(
-        np.concatenate(list(map(tagger.tag, test_lists))).astype(int) == np.concatenate(y_test)
-    )
-    row("its accuracy", f"{theirs:.2%}", f"{model.score(X_test, y_test):.2%}", "")
-    row(
-        "with the most probable words",
-        "",
-        f"{model.set_params(decoding='best').score(X_test, y_test):.2%}",
-        "",
-    )
+    found = np.concatenate(list(map(tagger.tag, test_lists))).astype(int)
+    scores = np.mean(found == np.concatenate(y_test)), model.score(X_test, y_test)
+    row("its accuracy", *(f"{score:.2%}" for score in scores), "")
 
-    seconds, model = timed(lambda: GraphCRF().fit(X, y), 5)
-    row("with default settings", "", f"{model.score(X_test, y_test):.2%}", f"{seconds:.2f} s")
+
+def graph_learning(data):
+    for marks_ends in (False, True):
+        letters(data, marks_ends)
 
     train, test = graph_data.snakes(data)
     for options in SNAKES:

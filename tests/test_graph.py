@@ -258,3 +258,28 @@ def test_a_graph_with_no_variable_has_one_assignment():
     for options in {}, {"method": "bp"}:
         assert graph.marginals(FactorGraph([]), **options).log_partition == 0
         assert graph.best(FactorGraph([]), **options).labels.tolist() == []
+    assert graph.sample(FactorGraph([]), method="gibbs").labels.shape == (1, 0)
+
+
+def test_a_faint_message_that_is_still_moving_has_not_converged():
+    model = FactorGraph([2, 2]).add_factor([0], [1, 0]).add_factor([1], [1e-20, 1])
+    model.add_factor([0, 1], [[1, 1e-21], [1e-21, 1]])
+    assert_allclose(graph.marginals(model, method="bp")[1], [10 / 11, 1 / 11], atol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_huge_scores_do_not_loosen_the_proof_of_the_best(seed):
+    rng = np.random.default_rng(seed)
+    model = FactorGraph.grid(
+        (6, 6), rng.normal(size=(6, 6, 3)), 1e6 + 2 * rng.normal(size=(60, 3, 3))
+    )
+    model.add_factor([0], scores=[1e9, 0, 0])
+    assert graph.best(model, memory=1).bound > graph.best(model).score - 1e-3
+
+
+def test_large_domains_take_no_more_memory_than_they_need():
+    assert graph.marginals(FactorGraph([10**6] + [2] * 50_000))[1].tolist() == [0.5, 0.5]
+    wide = FactorGraph([200_000] * 3).add_potts([[0, 1], [1, 2]], 1.0)
+    assert_allclose(graph.marginals(wide)[1], 5e-6, rtol=1e-3)
+    with pytest.raises(TooLargeError):
+        graph.factor_marginals(wide)

@@ -46,8 +46,27 @@ def test_models_of_every_format_version_still_give_their_answers():
     folder = ROOT / "tests" / "models"
     for name, case in json.loads((folder / "expected.json").read_bytes()).items():
         model = crfkit.load(folder / name)
-        assert model.predict([case["tokens"]]) == [case["labels"]]
+        assert np.asarray(model.predict([case["tokens"]])).tolist() == [case["labels"]]
         assert np.allclose(model.predict_proba([case["tokens"]])[0], case["marginals"], atol=1e-5)
+    assert crfkit.load(folder / "v2-segmenter.crf").segment("他喜欢学习") == ["他", "喜欢", "学习"]
+    model = crfkit.load(
+        folder / "v2-functions.crf", feature_functions={"g": lambda y, x, i: y == x[i]}
+    )
+    assert np.isclose(model.predict_proba([["a"]])[0][0, 0], 1 / (1 + np.exp(-2)))
+
+
+@settings(max_examples=300)
+@given(st.sampled_from(["rules", "memm", "hmm", "maxent", "graph"]), st.data())
+def test_a_forged_file_of_any_kind_is_refused_or_works(tmp_path, kind, data):
+    folder = ROOT / "tests" / "models"
+    case = json.loads((folder / "expected.json").read_bytes())[f"v2-{kind}.crf"]
+    forged = forge((folder / f"v2-{kind}.crf").read_bytes(), data)
+    try:
+        model = load(forged, tmp_path)
+        rows = model.predict_proba([case["tokens"]])[0]
+    except InputError:
+        return
+    assert np.allclose(rows.sum(axis=-1), 1)
 
 
 @given(st.data())
@@ -65,9 +84,7 @@ json_values = st.recursive(
 )
 
 
-@settings(max_examples=300)
-@given(st.data())
-def test_a_forged_file_with_a_good_checksum_is_refused_or_works(saved, tmp_path, data):
+def forge(saved, data):
     header, arrays = read_container(io.BytesIO(saved))
     name = data.draw(st.sampled_from(sorted([*header, *arrays])))
     if name in header:
@@ -79,8 +96,14 @@ def test_a_forged_file_with_a_good_checksum_is_refused_or_works(saved, tmp_path,
         arrays[name] = data.draw(st.sampled_from(forgeries))
     stream = io.BytesIO()
     write_container(stream, header, arrays)
+    return stream.getvalue()
+
+
+@settings(max_examples=300)
+@given(st.data())
+def test_a_forged_file_with_a_good_checksum_is_refused_or_works(saved, tmp_path, data):
     try:
-        rows = load(stream.getvalue(), tmp_path).predict_proba([["2", "cups", "salt"]])[0]
+        rows = load(forge(saved, data), tmp_path).predict_proba([["2", "cups", "salt"]])[0]
     except InputError:
         return
     assert np.allclose(rows.sum(axis=1), 1)

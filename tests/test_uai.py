@@ -92,6 +92,7 @@ def test_lines_decide_where_both_layouts_fit(infer, evidence, answer):
         (MODEL, "1 2 0", "an observed variable must be"),
         (MODEL, "2 0 0 0 1", "two states"),
         (MODEL, "3 0 0", "ends early"),
+        (MODEL, "2 0 0", "ends early"),
     ],
 )
 def test_bad_files_are_explained(infer, model, evidence, message):

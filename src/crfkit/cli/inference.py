@@ -89,7 +89,7 @@ def infer(
                 raise InputError(place + str(error)) from None
             _report(result)
             if task == Task.MAR:
-                lines.append(uai.marginals_line(sizes, result.probabilities))
+                lines.append(uai.marginals_line(sizes, result.flat))
             elif task == Task.PR:
                 lines.append(uai.partition_line(result.value))
             else:

@@ -116,16 +116,12 @@ def read_model(path: Path) -> Model:
 
 def _has_samples(words: _Words) -> bool:
     """Whether it starts with a number of samples, as until 2010, and not with one sample."""
-    numbers = [int(w) if w.isdecimal() and len(w) < 20 else 0 for w in words.words]
-    position, n_found = 1, 0
-    while position < len(numbers) and n_found < numbers[0]:
-        position, n_found = position + 1 + 2 * numbers[position], n_found + 1
-    fits_samples = position == len(numbers) and 0 < n_found == numbers[0]
-    # Where both readings fit, or neither, lines decide: a sample's has an odd number of words.
+    count = int(words.words[0]) if re.fullmatch(r"\d{1,19}", words.words[0]) else 0
+    if count == 1:  # One observation is three words, and one sample an even number.
+        return len(words.words) % 2 == 0
+    # Several samples could be a damaged single one, so each must be a line, of an odd length.
     first, *others = [len(line.split()) for line in words.text.split("\n") if line.strip()]
-    if fits_samples != (len(numbers) == 1 + 2 * numbers[0]):
-        return fits_samples
-    return first == 1 and len(others) == numbers[0] > 0 and all(count % 2 for count in others)
+    return first == 1 and len(others) == count > 0 and all(length % 2 for length in others)
 
 
 def read_evidence(path: Path, sizes: list[int]) -> list[dict[int, int]]:
@@ -146,9 +142,9 @@ def read_evidence(path: Path, sizes: list[int]) -> list[dict[int, int]]:
     return samples
 
 
-def marginals_line(sizes: list[int], rows: Array) -> str:
-    pairs = zip(sizes, rows.tolist(), strict=True)
-    parts = (f"{size} " + " ".join([f"{p:.8g}" for p in row[:size]]) for size, row in pairs)
+def marginals_line(sizes: list[int], probabilities: Array) -> str:
+    texts = (f"{p:.8g}" for p in probabilities.tolist())
+    parts = [" ".join([str(size), *itertools.islice(texts, size)]) for size in sizes]
     return " ".join([str(len(sizes)), *parts])
 
 

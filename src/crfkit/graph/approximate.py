@@ -1,5 +1,7 @@
 """The search for a best assignment where a junction tree is too large."""
 
+import math
+
 from crfkit._native.jit import Array
 from crfkit.graph import cuts
 from crfkit.graph.propagation import Propagation, Schedule, Solution
@@ -11,8 +13,12 @@ def search(structure: Structure, scores: Array, schedule: Schedule) -> tuple[Sol
     can_cut = not cuts.obstacle(structure, scores)
     if can_cut and structure.sizes.max(initial=0) <= 2:
         return cuts.expand(structure, scores, None, schedule.max_iterations), "cuts"
-    found = Propagation(structure, True, is_reweighted=True).best(scores, schedule, has_bound=True)
-    if not can_cut or scores[structure.cells(found.labels)].sum() >= found.bound:
+    found = Propagation(structure, True, is_reweighted=True).best(scores, schedule)
+    if structure.score(scores, found.labels) == -math.inf:  # Among many zeros, this can do better.
+        return found._replace(
+            labels=Propagation(structure, True).best(scores, schedule).labels
+        ), "trws, bp"
+    if not can_cut or structure.score(scores, found.labels) >= found.bound:
         return found, "trws"
     moved = cuts.expand(structure, scores, found.labels, schedule.max_iterations)
     return found._replace(labels=moved.labels), "trws, cuts"

@@ -84,18 +84,18 @@ def _expansion_network(
 
 def expand(structure: Structure, scores: Array, start: Array | None, max_rounds: int) -> Solution:
     """With two states, one cut from all zeros is exact. Each variable has a possible state."""
-    size, unary = int(structure.sizes.max(initial=1)), structure.rows(scores, width=None)
+    size, unary = int(structure.sizes.max(initial=1)), structure.rows(scores)
     capacities, terminals = np.empty(len(structure.ports)), np.empty(len(unary))
 
     def move(labels: Array, state: int) -> tuple[Array, float]:
         _expansion_network(structure, scores, labels, state, capacities, terminals)
         labels = np.where(sink_side(structure, capacities, terminals), state, labels)
-        return labels, float(scores[structure.cells(labels)].sum())
+        return labels, structure.score(scores, labels)
 
     if size <= 2:
         return Solution(*move((unary > -np.inf).argmax(axis=1), size - 1), Progress(True, 1))
     labels = unary.argmax(axis=1) if start is None else start
-    score, idle = float(scores[structure.cells(labels)].sum()), 0
+    score, idle = structure.score(scores, labels), 0
     for turn in itertools.count():
         if idle == size or turn == size * max_rounds:
             break

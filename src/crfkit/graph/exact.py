@@ -50,7 +50,7 @@ class Plan:
         self.sizes = np.where(self.known >= 0, 1, structure.sizes)
         self.elimination = found = find_order(structure, self.sizes, memory / 8, measures)
         self.bytes = (
-            8 * (found.stored + self._most_arriving(found)) if found.is_whole else 8 * found.stored
+            8 * (found.stored + self._working_room(found)) if found.is_whole else 8 * found.stored
         )
         self.fits = found.is_whole and self.bytes <= memory
 
@@ -62,14 +62,16 @@ class Plan:
             f"{self.elimination.width}. Raise the memory, or use an approximate method"
         )
 
-    def _most_arriving(self, found: Elimination) -> float:
-        """The entries of the messages into the busiest bucket, whose marginals need room too."""
+    def _working_room(self, found: Elimination) -> float:
+        """Room for the marginals of the messages into one bucket, and for two copies of a block."""
         ranks, is_child = np.argsort(found.order), np.diff(found.offsets) > 0
         members, firsts = found.separators[: found.offsets[-1]], found.offsets[:-1][is_child]
         if not len(members):
             return 0.0
         entries = np.exp(np.add.reduceat(np.log(self.sizes[members]), firsts).clip(max=460))
-        return float(np.bincount(np.minimum.reduceat(ranks[members], firsts), entries).max())
+        arriving = np.bincount(np.minimum.reduceat(ranks[members], firsts), entries).max()
+        blocks = entries.clip(max=max(BLOCK, self.sizes.max())) * self.sizes[found.order][is_child]
+        return float(arriving + 2 * blocks.max())
 
 
 class JunctionTree:

@@ -189,7 +189,7 @@ class FactorGraph:
         for index in np.flatnonzero(labels < 0)[:1].tolist():
             raise InputError(f"the assignment has no state for {self.variables.name(index)!r}")
         structure, scores, constant = self.compile()
-        return float(scores[structure.cells(labels)].sum()) + constant
+        return structure.score(scores, labels) + constant
 
     def draw(self) -> str:
         """An SVG picture, which a notebook shows by itself."""
@@ -206,7 +206,9 @@ class FactorGraph:
         return f"<FactorGraph: {len(self.variables.sizes):,} variables, {n_factors:,} factors>"
 
     def shape_of(self, factors: Factors) -> tuple[int, ...]:
-        return tuple(self.variables.sizes[factors.scopes[:1]].ravel().tolist())
+        if not len(factors.scopes):
+            return (0, 0) if factors.is_potts else factors.scores.shape[1:]
+        return tuple(self.variables.sizes[factors.scopes[0]].tolist())
 
     def table_entries(self, separate: bool) -> float:
         """In all tables, once `compile` has spelled them out."""
@@ -221,7 +223,7 @@ class FactorGraph:
         if is_plain and self._compiled:
             return self._compiled
         sizes, constant, groups, tables = self.variables.sizes, 0.0, [], []
-        firsts, unary = np.cumsum(sizes) - sizes, np.zeros(sizes.sum())
+        firsts, unary = self.variables.offsets, np.zeros(sizes.sum())
         for factors in self.factors:
             scopes, scores, is_potts, _ = factors
             if not len(scopes):

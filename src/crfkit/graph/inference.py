@@ -14,12 +14,11 @@ from crfkit.errors import InputError, NoLegalPathError, TooLargeError, check_num
 from crfkit.graph import approximate, cuts, propagation, sampling
 from crfkit.graph.exact import JunctionTree, Plan
 from crfkit.graph.factors import FactorGraph
-from crfkit.graph.propagation import Progress, Propagation, Schedule
+from crfkit.graph.propagation import Progress, Propagation, Schedule, check_room
 from crfkit.graph.results import Assignment, FactorMarginals, Marginals, Samples, Value
 from crfkit.graph.structure import DeadEnd, Structure
 
 _AT_ONCE = Progress(True, 0)
-_MOST_FOR_MESSAGES = 2**34
 
 
 @dataclass(frozen=True)
@@ -65,16 +64,14 @@ class _Query:
         self.tree: JunctionTree | None = None
         plan = self._plan(separate) if chosen.method in ("auto", "exact") else None
         self.method = "exact" if plan else methods[0] if chosen.method == "auto" else chosen.method
+        if separate and not plan:
+            check_room(32 * graph.table_entries(separate))
         self.structure, scores, self.constant = graph.compile(bool(plan), separate)
         self.scores = self.structure.clamped(scores, self._known)
         if plan:
             self.tree = JunctionTree(self.structure, plan)
-        elif (needed := propagation.bytes_needed(self.structure)) > max(
-            chosen.memory, _MOST_FOR_MESSAGES
-        ):
-            raise TooLargeError(
-                f"even approximate inference needs {needed / 1e9:.3g} GB: raise memory"
-            )
+        else:
+            check_room(propagation.bytes_needed(self.structure))
         with self.naming_dead_ends():
             is_possible = np.bincount(
                 np.repeat(np.arange(len(self._known)), self.structure.sizes),
@@ -135,12 +132,12 @@ class _Query:
                 return approximate.search(*arguments, self.options.schedule)
             is_trws = self.method == "trws"
             return Propagation(self.structure, True, is_trws).best(
-                self.scores, self.options.schedule, is_trws
+                self.scores, self.options.schedule
             ), self.method
 
     def score(self, labels: Array) -> float:
-        if (score := float(self.scores[self.structure.cells(labels)].sum())) == -math.inf:
-            raise NoLegalPathError(
+        if (score := self.structure.score(self.scores, labels)) == -math.inf:
+            raise InputError(
                 "the approximate search found no assignment with a positive probability: either "
                 "there is none, or it takes exact inference with more memory"
             )
@@ -178,8 +175,7 @@ def marginals(graph: FactorGraph, evidence: Any = None, **options: Any) -> Margi
         log_z = None
     else:
         log_z, values, progress = query.beliefs(of_factors=False)
-    rows = query.structure.rows(values).clip(max=1)
-    return Marginals(rows, log_z, graph.variables, **query.report(progress))
+    return Marginals(values.clip(max=1), log_z, graph.variables, **query.report(progress))
 
 
 def factor_marginals(graph: FactorGraph, evidence: Any = None, **options: Any) -> FactorMarginals:

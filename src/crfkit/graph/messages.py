@@ -42,7 +42,8 @@ PORT, PARTNER, OTHER, TABLE, SIDES = range(5)
 
 _WIDEST_RANGE = 60.0
 _MOST_REPULSIVE = -5.0  # Below it, the Potts shortcut's subtraction loses too many digits.
-_LOWEST, _FAINT = np.float32(-1e30), np.float32(-30)
+_LOWEST = np.float32(-1e30)
+_RELATIVE_BELOW = np.float32(-1 / 30)  # A change is relative below -30, where float32 is coarse.
 
 
 class State(NamedTuple):
@@ -243,7 +244,8 @@ def sweep(
                     load(state.rows, (1, column), tile),
                     load(state.messages, (port, column), tile),
                 )
-                difference = maximum(new, _FAINT) - maximum(old, _FAINT)
+                size = maximum(maximum(new, _LOWEST) * _RELATIVE_BELOW, 1)
+                difference = (maximum(new, _LOWEST) - maximum(old, _LOWEST)) / size
                 change = maximum(change, maximum(difference, 0 - difference))
                 new = new * (np.float32(1) - damping) + maximum(old, _LOWEST) * damping
                 store(state.messages, (port, column), new)

@@ -268,6 +268,6 @@ def find_order(
         number[reached] = np.arange(len(reached))
         inner = number[pairs]
         part = _best(sizes[reached], inner[(inner >= 0).all(axis=1)], most_stored, ceiling)
-        if not part.is_whole or part.stored > 100 * most_stored:
+        if not part.is_whole or part.stored > 2 * most_stored:
             return part._replace(is_whole=False)
     return _best(sizes, pairs, most_stored, ceiling)

@@ -7,10 +7,13 @@ import numpy as np
 
 from crfkit._native.jit import Array
 from crfkit._native.vectors import aligned_empty, padding
+from crfkit.errors import TooLargeError
 from crfkit.graph import messages as kernels
 from crfkit.graph.local import climb
 from crfkit.graph.messages import HAS_EARLIER, HAS_LATER, POTTS, State
 from crfkit.graph.structure import DeadEnd, Structure, offsets_of
+
+MAX_BYTES = 2**34
 
 _DECODE_EVERY = 10
 _ROUNDING = 1e-6  # Of a float32 bound, relative to the scores that it sums.
@@ -60,6 +63,11 @@ def _shapes(structure: Structure) -> Array:
     return shapes
 
 
+def check_room(needed: float) -> None:
+    if needed > MAX_BYTES:
+        raise TooLargeError(f"this needs {needed / 2**30:.3g} GiB, even if it is approximate")
+
+
 def bytes_needed(structure: Structure) -> int:
     """For the rows, which are all as wide as the largest variable."""
     n_rows = (
@@ -75,7 +83,7 @@ class Propagation:
         self._structure, self._is_max, self._shapes = structure, is_max, _shapes(structure)
         largest = int(structure.sizes.max(initial=1))
         (width, self._tile), n, links = padding(largest), len(structure.sizes), _links(structure)
-        shares = np.ones(n, np.float32)
+        shares, self._is_reweighted = np.ones(n, np.float32), is_reweighted
         if is_reweighted:  # One chain through a variable for each factor on its busier side.
             owners, sides = structure.variables[structure.ports], links[:, kernels.SIDES]
             counts = [np.bincount(owners, sides & side > 0, n) for side in (HAS_EARLIER, HAS_LATER)]
@@ -86,7 +94,7 @@ class Propagation:
         )
         messages.fill(0)
         matrices.fill(-np.inf if is_max else 0)
-        entries = structure.per_factor(np.multiply, structure.sizes[structure.variables])
+        self._entries = structure.per_factor(np.multiply, structure.sizes[structure.variables])
         self._state = State(
             links,
             shares,
@@ -98,7 +106,7 @@ class Propagation:
             np.zeros((n_tables, 2), np.float32),
             matrices,
             rows,
-            np.empty(max(largest, entries.max(initial=0))),
+            np.empty(largest),
         )
 
     def forget(self) -> None:
@@ -117,6 +125,10 @@ class Propagation:
         )
         state.unary[:] = structure.rows(shifted, -np.inf, state.unary.shape[1])
         kernels.prepare(structure, scores, self._shapes, state, self._is_max)
+        is_enumerated = state.routes[structure.tables, 0] == kernels.ENUMERATED
+        if (size := self._entries[is_enumerated].max(initial=0)) > len(state.joint):
+            check_room(8 * float(size))
+            self._state = state._replace(joint=np.empty(size))
         self._sweep(scores, 0, 0)
         return float(peaks.sum())
 
@@ -159,12 +171,15 @@ class Propagation:
             self._structure, scores, self._state, labels, np.empty(self._state.rows.shape[1])
         )
         climb(self._structure, scores, labels)
-        return float(scores[self._structure.cells(labels)].sum()), labels
+        return self._structure.score(scores, labels), labels
 
-    def best(self, scores: Array, schedule: Schedule, has_bound: bool) -> Solution:
-        """The best assignment met. TRW-S, which `has_bound`, stops once that is met or stalls."""
+    def best(self, scores: Array, schedule: Schedule) -> Solution:
+        """The best assignment met. TRW-S stops once its bound is met or stalls."""
         shift, best, bound = self._start(scores), (-math.inf, np.empty(0)), math.inf
-        checked = math.inf
+        checked, has_bound = math.inf, self._is_reweighted
+        # Only what is left once each table's largest score is taken off has been rounded.
+        peaks = np.maximum.reduceat(scores, self._structure.offsets[:-1])[self._structure.tables]
+        ceiling = float(np.where(self._structure.is_potts, peaks.clip(0), peaks).sum())
         for iteration in range(1, schedule.max_iterations + 1):
             change, raw = self._iterate(scores, 0 if has_bound else schedule.damping)
             is_settled = change < schedule.tolerance
@@ -172,8 +187,8 @@ class Propagation:
                 continue
             best = max(self._decode(scores), best, key=lambda found: found[0])
             if has_bound:
-                bound, slack = shift + raw, _ROUNDING * (1 + abs(raw) + abs(shift))
-                if bound <= best[0] + slack:
+                bound, slack = shift + raw, _ROUNDING * (1 + abs(raw - ceiling))
+                if bound <= best[0] + slack + 1e-15 * abs(bound):
                     return Solution(best[1], best[0], Progress(True, iteration))
                 is_settled |= checked - bound < 10 * schedule.tolerance * min(
                     bound - best[0], 1e4 * slack

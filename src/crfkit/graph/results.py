@@ -1,9 +1,11 @@
 """The answers of inference. Each says how it was found."""
 
+import functools
 from dataclasses import dataclass, field
 from typing import Any
 
 from crfkit._native.jit import Array
+from crfkit.graph.structure import padded_rows
 from crfkit.graph.variables import Variables
 
 
@@ -28,15 +30,20 @@ class Value(Result):
 class Marginals(Result):
     """`marginals[name]` has one variable's."""
 
-    probabilities: Array
-    """(variables, most states), padded with 0."""
+    flat: Array
+    """All variables' probabilities, end to end."""
     log_partition: float | None
     """None from Gibbs sampling."""
     variables: Variables = field(repr=False)
 
     def __getitem__(self, name: Any) -> Array:
         index = self.variables.index(name)
-        return self.probabilities[index, : self.variables.sizes[index]]
+        return self.flat[self.variables.offsets[index] : self.variables.offsets[index + 1]]
+
+    @functools.cached_property
+    def probabilities(self) -> Array:
+        """(variables, most states), padded with 0."""
+        return padded_rows(self.flat, self.variables.sizes)
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,15 @@ def offsets_of(lengths: Array) -> Array:
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 
 
+def padded_rows(
+    values: Array, sizes: Array, padding: float = 0.0, width: int | None = None
+) -> Array:
+    width = width or int(sizes.max(initial=1))
+    rows = np.full((len(sizes), width), padding, np.float64)
+    rows[np.arange(width) < sizes[:, None]] = values
+    return rows
+
+
 class Group(NamedTuple):
     """Factors of one shape."""
 
@@ -107,17 +116,12 @@ class Structure(NamedTuple):
         factors = (self.offsets[self.tables] + cells)[is_counted]
         return np.concatenate([self.offsets[: len(labels)] + labels, factors])
 
+    def score(self, scores: Array, labels: Array) -> float:
+        return float(scores[self.cells(labels)].sum())
+
     def rows(self, values: Array, padding: float = 0.0, width: int | None = None) -> Array:
         """The variables' part of flat values as a matrix, with a row for each."""
-        width = width or int(self.sizes.max(initial=0))
-        rows = np.full((len(self.sizes), width), padding, np.float64)
-        rows[np.arange(width) < self.sizes[:, None]] = values[: self.n_states]
-        return rows
-
-    def flat(self, rows: Array) -> Array:
-        """The inverse of `rows`."""
-        values: Array = rows[np.arange(rows.shape[1]) < self.sizes[:, None]]
-        return values
+        return padded_rows(values[: self.n_states], self.sizes, padding, width)
 
     def clamped(self, scores: Array, known: Array) -> Array:
         """Scores under which each variable with a `known` state, not -1, can have no other."""

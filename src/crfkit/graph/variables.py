@@ -9,6 +9,7 @@ import numpy as np
 
 from crfkit._native.jit import Array
 from crfkit.errors import InputError, whole_number
+from crfkit.graph.structure import offsets_of
 
 MAX_VARIABLES = 100_000_000
 MAX_STATES = 500_000_000
@@ -46,6 +47,7 @@ class Variables:
             raise InputError(
                 f"the limits are {MAX_VARIABLES:,} variables and {MAX_STATES:,} states"
             )
+        self.offsets = offsets_of(self.sizes)
 
     def _size(self, index: int, name: Any, states: Any) -> int:
         if not np.iterable(states):
