@@ -5,6 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
+from conftest import ROOT
 from numpy.testing import assert_allclose
 from scipy import optimize, sparse
 from scipy.special import logsumexp
@@ -12,6 +13,7 @@ from sklearn.model_selection import cross_val_score
 
 import crfkit
 from crfkit import CRF, Graph, GraphCRF, InputError, graph
+from crfkit.views.report import graph_weights
 
 
 def random_graphs(seed, n_graphs=12, n_labels=3, with_features=True, with_cliques=True):
@@ -35,14 +37,14 @@ def joint_features(X, n_labels, pairwise):
             return "same" if len(set(labels)) == 1 else None
         return tuple(sorted(labels) if pairwise == "symmetric" else labels)
 
-    index, found = {}, []
+    index, found, means = {}, [], np.vstack([graph.nodes for graph in X]).mean(axis=0)
     for nodes, edges, features, cliques in X:
         paths, cells = np.array(list(itertools.product(range(n_labels), repeat=len(nodes)))), []
         for row, path in enumerate(paths):
             terms = [
                 (("node", d, k), v)
                 for x, k in zip(nodes, path, strict=True)
-                for d, v in enumerate([*x, 1])
+                for d, v in enumerate([*(x - means), 1])
             ]
             for edge, x in zip(
                 edges, np.ones((len(edges), 1)) if features is None else features, strict=True
@@ -192,3 +194,45 @@ NODES = np.ones((3, 2))
 def test_bad_input_names_its_place(second, labels, message):
     with pytest.raises(InputError, match=message):
         GraphCRF().fit([(NODES, [[0, 1]]), second], [[0, 1, 0], labels])
+
+
+@pytest.mark.parametrize("objective", ["likelihood", "margin"])
+def test_features_with_offsets_and_large_units_are_learned(objective):
+    rng, edges = np.random.default_rng(1), graph.grid_edges((20, 20))
+    y = [
+        (rng.normal(size=(3, 2)) @ (np.indices((20, 20)).reshape(2, -1) - 10)).argmax(0)
+        for _ in range(8)
+    ]
+    nodes = [128 + 40 * (np.eye(3)[labels] + rng.normal(0, 0.7, (400, 3))) for labels in y]
+    X = [
+        (x, edges, np.c_[np.ones(len(edges)), np.abs(np.diff(x[edges], axis=1)).sum((1, 2))])
+        for x in nodes
+    ]
+    assert GraphCRF(objective=objective).fit(X[:5], y[:5]).score(X[5:], y[5:]) > 0.93
+
+
+@pytest.mark.parametrize("objective", ["likelihood", "pseudo-likelihood"])
+def test_a_dense_graph_is_not_given_one_label_throughout(objective):
+    rng, X, y = np.random.default_rng(0), [], []
+    for _ in range(8):
+        y.append(labels := rng.integers(3, size=150))
+        chance = np.where(labels[:, None] == labels, 0.4, 0.1)
+        edges = np.argwhere(np.triu(rng.random(chance.shape) < chance, 1))
+        X.append((np.eye(3)[labels] + rng.normal(size=(150, 3)), edges))
+    model = GraphCRF(objective=objective).fit(X[:4], y[:4])
+    assert model.score(X[4:], y[4:]) > 0.55  # One label gets a third, and no edges 0.64.
+
+
+def test_labels_that_would_be_misread_are_refused():
+    for labels, message in (
+        ([1, -1, 1], "one label beside -1"),
+        (dict(enumerate("aba")), "in a list"),
+    ):
+        with pytest.raises(InputError, match=message):
+            GraphCRF().fit([(NODES, [[0.0, 1.0]])], [labels])
+    assert GraphCRF().fit([(NODES, [])], [["a", np.nan, "b"]]).classes_.tolist() == ["a", "b"]
+
+
+def test_a_saved_model_is_inspected():
+    page = str(graph_weights(crfkit.load(ROOT / "tests/models/v2-graph.crf"), 3))
+    assert all(heading in page for heading in ("Node features", "Edge feature 0", "Cliques trio"))

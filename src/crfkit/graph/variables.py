@@ -21,7 +21,10 @@ def integer_array(name: str, values: Any) -> Array:
         array = np.asarray(values)
     except ValueError:
         raise InputError(f"{name} must be an array whose rows are of one length") from None
-    if array.size and array.dtype.kind not in "iu":
+    is_whole = (
+        array.dtype.kind == "f" and ((np.abs(array) < 2**53) & (array == array.round())).all()
+    )
+    if array.size and array.dtype.kind not in "iu" and not is_whole:
         raise InputError(f"{name} must be whole numbers, not {values!r:.40}")
     return array.astype(np.int64)
 

@@ -222,4 +222,10 @@ def graph_weights(labeller: Any, top: int) -> View:
         )
         title = f"Edge feature {feature}" if labeller.shape.n_edge_features else "Edges"
         parts.append(Section(title, "The weight of each pair of labels.", [heat_map]))
+    for name, table in weights.cliques.items():
+        order = np.argsort(-table, axis=None, kind="stable")[:top]
+        cells = np.column_stack(np.unravel_index(order, table.shape)).tolist()
+        pairs = [(" ".join(str(labels[i]) for i in c), float(table[tuple(c)])) for c in cells]
+        shown = _weight_table(pairs, float(np.abs(table).max()) or 1)
+        parts.append(Section(f"Cliques {name}", "The largest weights.", [shown]))
     return View(content=Section("CRF on graphs", plural(len(labels), "label") + ".", parts))

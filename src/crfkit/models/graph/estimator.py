@@ -50,6 +50,7 @@ class GraphCRF(BaseEstimator):  # type: ignore[misc]
     labeller_ : the trained model, as `crfkit.load` would return it
     classes_, weights_ : the labels, and the `nodes`, `edges` and `cliques` weights
     exact_ : whether the objective was computed exactly for every graph
+    coupling_ : what the edge and clique weights were multiplied by after training, usually 1
     n_weights_, n_iter_, objective_, objectives_ : as in `crfkit.CRF`
     """
 
@@ -86,7 +87,7 @@ class GraphCRF(BaseEstimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any) -> Self:
         found = train(GraphSettings(**self.get_params(deep=False)), X, y)
-        self.labeller_, self.n_weights_, self.objectives_, self.exact_ = found
+        self.labeller_, self.n_weights_, self.objectives_, self.exact_, self.coupling_ = found
         self.classes_, self.weights_ = self.labeller_.classes_, self.labeller_.weights
         self.n_iter_, self.objective_ = len(self.objectives_) - 1, self.objectives_[-1]
         return self

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from crfkit._native.jit import Array
-from crfkit.errors import InputError, plural
+from crfkit.errors import InputError, TooLargeError, plural
 from crfkit.features.encoded import offsets_of
 from crfkit.features.matrices import checked_matrix, stack
 from crfkit.features.sequences import is_sparse
@@ -36,6 +36,8 @@ class GraphError(InputError):
 def naming_graphs(index: int | None = None) -> Iterator[None]:
     try:
         yield
+    except TooLargeError as error:
+        raise TooLargeError(f"graph {index}: {error}") from None
     except InputError as error:
         raise GraphError(
             error.reason, error.sequence if index is None else index, error.token
@@ -182,6 +184,15 @@ def merge(graphs: list[Graph], shape: Shape) -> Graph:
     )
 
 
+def _is_missing(label: Any) -> bool:
+    """None, or what a data frame makes of it."""
+    return (
+        label is None
+        or (isinstance(label, float) and label != label)
+        or type(label).__name__ == "NAType"
+    )
+
+
 def as_node_labels(name: str, y: Any, graphs: list[Graph]) -> Labelled:
     """A label of None or -1 gets the id -1."""
     rows = list(y) if np.iterable(y) and not isinstance(y, str | Mapping) else None
@@ -190,14 +201,12 @@ def as_node_labels(name: str, y: Any, graphs: list[Graph]) -> Labelled:
             f"{name} must be a list of each graph's labels, for {plural(len(graphs), 'graph')}"
         )
     for index, (labels, graph) in enumerate(zip(rows, graphs, strict=True)):
-        if (
-            isinstance(labels, str)
-            or not hasattr(labels, "__len__")
-            or len(labels) != graph.nodes.shape[0]
-        ):
-            raise GraphError(f"expected {plural(graph.nodes.shape[0], 'label')}, one a node", index)
+        is_list = isinstance(labels, list | tuple | range) or getattr(labels, "ndim", 0) == 1
+        if not is_list or len(labels) != graph.nodes.shape[0]:
+            expected = plural(graph.nodes.shape[0], "label")
+            raise GraphError(f"expected {expected} in a list, one a node", index)
         labels = labels.tolist() if hasattr(labels, "tolist") else labels
-        rows[index] = [-1 if label is None else label for label in labels]
+        rows[index] = [-1 if _is_missing(label) else label for label in labels]
     with naming_graphs():
         offsets, names, ids = as_labelled(name, rows)
     ordered = sorted({*names} - {-1}, key=lambda label: (isinstance(label, str), label))

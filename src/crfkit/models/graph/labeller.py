@@ -55,15 +55,18 @@ class GraphLabeller:
 
     def predict(self, X: Any, known: Any = None) -> list[Array]:
         """Each graph's most probable labels, as an array."""
+        ids, offsets = self.predict_ids(X, known, warns=True)
+        return unflatten(self.classes_[ids], offsets)
 
+    def predict_ids(self, X: Any, known: Any, warns: bool) -> tuple[Array, Array]:
         def decode(engine: Engine, scores: Array) -> Array:
             if self.decoding == "best" or (self.decoding == "auto" and engine.is_exact):
                 return engine.best(scores)[:, None]
             rows = engine.marginals(scores, False)[1].reshape(-1, len(self.labels))
             return np.asarray(rows.argmax(axis=1, keepdims=True))
 
-        ids, offsets = self._answer(X, known, decode)
-        return unflatten(self.classes_[ids[:, 0].astype(np.intp)], offsets)
+        ids, offsets = self._answer(X, known, decode, warns)
+        return ids[:, 0].astype(np.intp), offsets
 
     def predict_proba(self, X: Any, known: Any = None) -> list[Array]:
         """For each graph, p(node = label) as (nodes, labels), in the order of `classes_`."""
@@ -132,7 +135,7 @@ class GraphLabeller:
         return given.ids
 
     def _answer(
-        self, X: Any, known: Any, ask: Callable[[Engine, Array], Array]
+        self, X: Any, known: Any, ask: Callable[[Engine, Array], Array], warns: bool = True
     ) -> tuple[Array, Array]:
         graphs, n_threads = as_graphs(X, self.shape)[0], thread_count(self.n_jobs)
         offsets, given = node_offsets(graphs), self._known(known, graphs)
@@ -147,7 +150,7 @@ class GraphLabeller:
         if not parts:
             return np.empty((0, len(self.labels))), offsets
         nodes, rows, converged = zip(*map_items(answer, parts, n_threads), strict=True)
-        if n_unsettled := converged.count(False):
+        if warns and (n_unsettled := converged.count(False)):
             _log.warning(
                 f"Approximate inference did not converge on {plural(n_unsettled, 'graph')}."
             )

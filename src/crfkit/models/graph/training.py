@@ -10,7 +10,7 @@ from crfkit._native.jit import Array
 from crfkit._native.threads import thread_count
 from crfkit.errors import InputError, check_number, whole_number
 from crfkit.features.encoded import ranges
-from crfkit.features.sequences import is_sparse
+from crfkit.models.graph.conditioning import Conditioner, column_sizes
 from crfkit.models.graph.engines import EACH, INFERENCES, divide
 from crfkit.models.graph.inputs import Graph, GraphError, as_graphs, as_node_labels, merge
 from crfkit.models.graph.labeller import DECODINGS, GraphLabeller
@@ -24,6 +24,10 @@ from crfkit.optimize import Iterate, minimize
 
 OBJECTIVES = ("likelihood", "pseudo-likelihood", "margin")
 EPOCHS = 50
+
+_COUPLINGS = (0.7, 0.5, 0.3, 0.15, 0.0)
+_CLEAR_GAIN = 0.03
+_CHECKED_NODES = 10_000
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,7 @@ class GraphTraining(NamedTuple):
     n_weights: int
     objectives: list[float]
     is_exact: bool
+    coupling: float
 
 
 def _class_weights(given: Any, gold: Labelled) -> Array:
@@ -94,16 +99,12 @@ def _class_weights(given: Any, gold: Labelled) -> Array:
 
 
 def _step_scale(graph: Graph, ties: Ties, c2: float) -> Array:
-    def sizes(matrix: Any) -> Array:
-        squares = matrix.multiply(matrix) if is_sparse(matrix) else np.square(matrix, dtype=float)
-        return np.array([np.ravel((matrix != 0).sum(axis=0)), np.ravel(squares.sum(axis=0))], float)
-
     edges = (
         np.full((2, 1), len(graph.edges))
         if graph.edge_features is None
-        else sizes(graph.edge_features)
+        else column_sizes(graph.edge_features)
     )
-    nodes, ones = sizes(graph.nodes), ties.weights(np.ones(ties.size))
+    nodes, ones = column_sizes(graph.nodes), ties.weights(np.ones(ties.size))
     columns = []
     for kind in range(2):
         cliques = {name: ones.cliques[name] * len(rows) for name, rows in graph.cliques.items()}
@@ -114,12 +115,42 @@ def _step_scale(graph: Graph, ties: Ties, c2: float) -> Array:
     return step_scale(columns[0], columns[1], c2)
 
 
+def _loosen(labeller: GraphLabeller, graphs: list[Graph], gold: Labelled) -> float:
+    """Weaken the edges and cliques if that clearly predicts the training labels better.
+
+    Both approximate objectives can learn couplings so strong that a dense graph gets one label
+    throughout, which neither of them sees. Return the factor.
+    """
+    learned, counted = labeller.weights, gold.ids >= 0
+    last = int(gold.offsets.searchsorted(max(_CHECKED_NODES, int(counted.argmax()) + 1)))
+    graphs, counted = graphs[:last], counted[: gold.offsets[min(last, len(graphs))]]
+
+    def accuracy(factor: float) -> float:
+        cliques = {name: factor * table for name, table in learned.cliques.items()}
+        labeller.weights = GraphWeights(learned.nodes, factor * learned.edges, cliques)
+        ids = labeller.predict_ids(graphs, None, warns=False)[0]
+        return float(np.mean(ids[counted] == gold.ids[: len(ids)][counted]))
+
+    own = accuracy(1)
+    if own > 1 - _CLEAR_GAIN:
+        return 1.0
+    best, factor = max((accuracy(factor), factor) for factor in _COUPLINGS)
+    # A small gain may be chance.
+    if best > own + max(_CLEAR_GAIN, 2 / np.sqrt(counted.sum())):
+        accuracy(factor)
+        return factor
+    labeller.weights = learned
+    return 1.0
+
+
 def train(settings: GraphSettings, X: Any, y: Any) -> GraphTraining:
     graphs, shape = as_graphs(X, None)
     shape = shape._replace(has_intercept=bool(settings.fit_intercept))
     gold, n_threads = as_node_labels("y", y, graphs), thread_count(settings.n_jobs)
     if not gold.names:
         raise InputError("no node has a label")
+    if len(gold.names) == 1 and gold.ids.min() < 0:
+        raise InputError("there is one label beside -1, which means no label: renumber the classes")
     n_labels, costs = len(gold.names), _class_weights(settings.class_weight, gold)
     ties, objective, c2 = (
         Ties(shape, n_labels, settings.pairwise),
@@ -130,6 +161,8 @@ def train(settings: GraphSettings, X: Any, y: Any) -> GraphTraining:
         reason = "max-margin training needs a label for every node"
         raise GraphError(reason, token=int(gold.ids.argmin())).within(gold.offsets)
     inference = "approximate" if objective == "pseudo-likelihood" else settings.inference
+    conditioner = Conditioner(graphs, shape.has_intercept, shrinks=objective == "margin")
+    given, graphs = graphs, list(map(conditioner.apply, graphs))
     parts = divide(
         graphs, shape, n_labels, inference, n_threads, EACH if objective == "margin" else ()
     )
@@ -161,10 +194,13 @@ def train(settings: GraphSettings, X: Any, y: Any) -> GraphTraining:
     labeller = GraphLabeller(
         gold.names,
         shape,
-        ties.weights(free),
+        conditioner.restore(ties.weights(free)),
         settings.inference,
         settings.chosen_decoding,
         settings.n_jobs,
     )
     is_exact = objective == "pseudo-likelihood" or all(part.is_exact for part in parts)
-    return GraphTraining(labeller, ties.size, list(map(float, objectives)), is_exact)
+    coupling = 1.0
+    if objective == "pseudo-likelihood" or (objective == "likelihood" and not is_exact):
+        coupling = _loosen(labeller, given, gold)
+    return GraphTraining(labeller, ties.size, list(map(float, objectives)), is_exact, coupling)

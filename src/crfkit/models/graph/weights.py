@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from crfkit._native.jit import Array
+from crfkit.errors import InputError
 from crfkit.features.encoded import offsets_of
-from crfkit.features.support import check_size
+from crfkit.features.support import MAX_WEIGHTS
 from crfkit.models.graph.inputs import Shape
 
 TYINGS = ("directed", "symmetric", "potts")
@@ -45,7 +46,8 @@ def _table_ties(tying: str, n_labels: int, order: int) -> Array:
 class Ties:
     def __init__(self, shape: Shape, n_labels: int, tying: str) -> None:
         self._names, self._shapes = list(shape.orders), array_shapes(shape, n_labels)
-        check_size(sum(sizes := [math.prod(s) for s in self._shapes]))
+        if sum(sizes := [math.prod(s) for s in self._shapes]) > MAX_WEIGHTS:
+            raise InputError(f"the tables, tied or not, would have over {MAX_WEIGHTS:,} entries")
         self._offsets, self.size, parts = offsets_of(sizes), sizes[0], [np.arange(sizes[0])]
         for copies, order in [(self._shapes[1][0], 2), *((1, n) for n in shape.orders.values())]:
             ties = _table_ties(tying, n_labels, order)
