@@ -139,6 +139,16 @@ def graph_calls(data):
     with tempfile.TemporaryDirectory() as cache:
         first, later = (process(*command, NUMBA_CACHE_DIR=cache, repeats=n).seconds for n in (1, 3))
     row("crfkit infer Segmentation_12.uai", f"first run {first:.1f} s", f"then {later:.2f} s", "")
+    script = (
+        "import crfkit, numpy as np; y = np.arange(400) // 200; "
+        "X = [(y[:, None] - 0.5, crfkit.graph.grid_edges((20, 20)))]; "
+        "crfkit.GraphCRF().fit(X, [y]).predict(X)"
+    )
+    with tempfile.TemporaryDirectory() as cache:
+        first, later = (
+            process("python", "-c", script, NUMBA_CACHE_DIR=cache).seconds for _ in "12"
+        )
+    row("a GraphCRF on one grid", f"first run {first:.1f} s", f"then {later:.2f} s", "")
 
 
 def letters(data, marks_ends):
