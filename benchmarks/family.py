@@ -111,10 +111,8 @@ def memm(data):
 
 
 def online(data):
-    lines, parts = (
-        corpora.template_lines("template"),
-        [corpora.read(f"{p}.txt") for p in ("train", "test")],
-    )
+    lines = corpora.template_lines("template")
+    parts = [corpora.read(f"{p}.txt") for p in ("train", "test")]
     X, X_test = (
         corpora.as_lists([corpora.crfsuite_dicts(lines, rows) for rows in p]) for p in parts
     )

@@ -65,10 +65,8 @@ def loopy_propagation(data):
     """PGMAX_PYTHON names the interpreter of an environment that has PGMax."""
     rng = np.random.default_rng(0)
     unary, table = rng.normal(size=(50, 50, 8)), rng.normal(size=(8, 8)) / 2
-    model, options = (
-        FactorGraph.grid((50, 50), unary, table),
-        {"max_iterations": 100, "tolerance": 0},
-    )
+    model = FactorGraph.grid((50, 50), unary, table)
+    options = {"max_iterations": 100, "tolerance": 0}
     seconds, found = timed(lambda: graph.marginals(model, method="bp", damping=0.5, **options), 9)
     name = "loopy BP, 50 x 50 x 8, 100 iterations"
     if "PGMAX_PYTHON" not in os.environ:

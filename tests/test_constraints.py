@@ -141,11 +141,9 @@ def test_partial_labels_reach_the_optimum_of_their_likelihood():
     y = [[[label, label, None, {label, "L1"}][rng.integers(4)] for label in row] for row in y]
 
     def objective(w):
-        table, steps, (start, end) = (
-            w[:-15].reshape(-1, 3),
-            w[-15:-6].reshape(3, 3),
-            w[-6:].reshape(2, 3),
-        )
+        table = w[:-15].reshape(-1, 3)
+        steps = w[-15:-6].reshape(3, 3)
+        start, end = w[-6:].reshape(2, 3)
         value = w @ w
         for x, labels in zip(X, y, strict=True):
             paths, scores = naive.enumerate_chain(

@@ -5,14 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from crfkit._native.jit import Array
+from crfkit._native.offsets import offsets_of
 
 ALL_ONES = np.empty(0, np.float32)
-
-
-def offsets_of(lengths: Array | list[int]) -> Array:
-    offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.add.accumulate(lengths, dtype=np.int64, out=offsets[1:])
-    return offsets
 
 
 def join_offsets(parts: list[Array]) -> Array:

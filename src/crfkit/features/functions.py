@@ -9,8 +9,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from crfkit._native.jit import Array
+from crfkit._native.offsets import offsets_of
 from crfkit.errors import InputError
-from crfkit.features.encoded import Features, Occurrences, offsets_of
+from crfkit.features.encoded import Features, Occurrences
 from crfkit.features.sequences import Sequences
 from crfkit.features.tokens import is_moderate
 

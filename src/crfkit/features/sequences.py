@@ -7,9 +7,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from crfkit._native.jit import Array
+from crfkit._native.offsets import offsets_of
 from crfkit._native.strings import Strings
 from crfkit.errors import InputError
-from crfkit.features.encoded import offsets_of
 
 TokenKind = Literal["word", "list", "dict", "dense", "sparse"]
 

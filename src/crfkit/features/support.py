@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from crfkit._native.jit import Array, kernel
+from crfkit._native.offsets import offsets_of
 from crfkit.errors import InputError
-from crfkit.features.encoded import Occurrences, offsets_of
+from crfkit.features.encoded import Occurrences
 
 MAX_WEIGHTS = 1_000_000_000
 

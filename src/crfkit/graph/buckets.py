@@ -119,10 +119,8 @@ def _open(buckets: Any, bucket: int, values: Array, mode: int, work: Any) -> tup
         for i in range(buckets.axis_offsets[item], buckets.axis_offsets[item + 1]):
             position = work.positions[buckets.axes[i]]
             strides[position] = buckets.strides[i]
-            has_outer, has_inner = (
-                has_outer | (0 < position <= n_outer),
-                has_inner | (position > n_outer),
-            )
+            has_outer = has_outer | (0 < position <= n_outer)
+            has_inner = has_inner | (position > n_outer)
         kind, indices = _SCALAR, work.indices[n_rows]
         if has_inner or not has_outer:
             is_contiguous = _index_block(
@@ -182,11 +180,9 @@ def _fill_block(
     for j in range(len(row)):
         row[j] = inner[j] * scale + shift
     for i in range(n_inputs):
-        item, kind, index_row = (
-            work.outer_inputs[i, 0],
-            work.outer_inputs[i, 1],
-            work.outer_inputs[i, 2],
-        )
+        item = work.outer_inputs[i, 0]
+        kind = work.outer_inputs[i, 1]
+        index_row = work.outer_inputs[i, 2]
         if kind != _SCALAR:
             source = values[buckets.starts[item] + _place(buckets, bucket, i, state, work) :]
             _combine(row, source, work.indices[index_row], kind, mode)

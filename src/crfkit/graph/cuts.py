@@ -20,10 +20,8 @@ def _is_metric(table: Array, size: int) -> bool:
             if table[a * size + b] == -math.inf:
                 return False
             for c in range(size):
-                joined, apart = (
-                    table[c * size + c] + table[a * size + b],
-                    table[a * size + c] + table[c * size + b],
-                )
+                joined = table[c * size + c] + table[a * size + b]
+                apart = table[a * size + c] + table[c * size + b]
                 if joined < apart - 1e-12 * (1 + abs(apart)):
                     return False
     return True

@@ -5,10 +5,11 @@ import math
 import numpy as np
 
 from crfkit._native.jit import Array, kernel
+from crfkit._native.offsets import offsets_of
 from crfkit.graph import buckets as passes
 from crfkit.graph.buckets import LOGARITHMS, MAXIMA, PRODUCTS, Buckets, Work
 from crfkit.graph.ordering import Elimination, find_order
-from crfkit.graph.structure import DeadEnd, Structure, offsets_of
+from crfkit.graph.structure import DeadEnd, Structure
 
 BLOCK = 1536
 
@@ -78,11 +79,9 @@ class JunctionTree:
     """The structure has no Potts factors."""
 
     def __init__(self, structure: Structure, plan: Plan) -> None:
-        self._structure, self._known, (order, offsets, members, *_) = (
-            structure,
-            plan.known,
-            plan.elimination,
-        )
+        self._structure = structure
+        self._known = plan.known
+        order, offsets, members, *_ = plan.elimination
         n, self._ranks = len(order), np.argsort(order)
         sizes, widths = plan.sizes[order], np.diff(offsets)
         owners = np.repeat(np.arange(n), widths)

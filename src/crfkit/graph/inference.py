@@ -93,15 +93,13 @@ class _Query:
         try:
             yield
         except DeadEnd as error:
-            cause = (
-                "the evidence is impossible: it" if (self._known >= 0).any() else "every assignment"
-            )
-            place = (
-                ""
-                if error.token is None
-                else f", as shows at the variable {self._graph.variables.name(error.token)!r:.60}"
-            )
-            raise NoLegalPathError(f"{cause} has a probability of 0{place}") from None
+            has_evidence = (self._known >= 0).any()
+            reason = "the evidence is impossible: it" if has_evidence else "every assignment"
+            reason += " has a probability of 0"
+            if error.token is not None:
+                name = self._graph.variables.name(error.token)
+                reason += f", as shows at the variable {name!r:.60}"
+            raise NoLegalPathError(reason) from None
 
     def report(self, progress: Progress) -> dict[str, Any]:
         return {"method": self.method, "exact": bool(self.tree), **progress._asdict()}
@@ -121,19 +119,16 @@ class _Query:
         arguments = self.structure, self.scores
         with self.naming_dead_ends():
             if self.tree:
-                return propagation.Solution(
-                    self.tree.best(self.scores), -math.inf, _AT_ONCE
-                ), "exact"
+                labels = self.tree.best(self.scores)
+                return propagation.Solution(labels, -math.inf, _AT_ONCE), "exact"
             if self.options.method == "cuts":
                 if obstacle := cuts.obstacle(*arguments):
                     raise InputError(f"graph cuts do not apply: {obstacle}")
                 return cuts.expand(*arguments, None, self.options.max_iterations), "cuts"
             if self.options.method not in ("trws", "bp"):
                 return approximate.search(*arguments, self.options.schedule)
-            is_trws = self.method == "trws"
-            return Propagation(self.structure, True, is_trws).best(
-                self.scores, self.options.schedule
-            ), self.method
+            engine = Propagation(self.structure, True, is_reweighted=self.method == "trws")
+            return engine.best(self.scores, self.options.schedule), self.method
 
     def score(self, labels: Array) -> float:
         if (score := self.structure.score(self.scores, labels)) == -math.inf:
@@ -187,10 +182,8 @@ def factor_marginals(graph: FactorGraph, evidence: Any = None, **options: Any) -
     for factors in graph.factors:
         shape = (len(factors.scopes), *graph.shape_of(factors))
         if len(shape) > 2:
-            table, position = (
-                values[position : position + math.prod(shape)],
-                position + math.prod(shape),
-            )
+            table = values[position : position + math.prod(shape)]
+            position = position + math.prod(shape)
         elif len(shape) == 2:
             table = values[structure.offsets[factors.scopes] + np.arange(shape[1])]
         else:

@@ -81,11 +81,9 @@ def prepare(structure: Any, scores: Array, shapes: Array, state: Any, is_max: bo
             if peak >= 0 if is_max else _MOST_REPULSIVE <= peak <= _WIDEST_RANGE:
                 state.routes[table, 0] = state.routes[table, 1] = POTTS
         elif n_rows and peak > -math.inf and (is_max or peak - least <= _WIDEST_RANGE):
-            state.peaks[table], state.routes[table, 0], state.routes[table, 1] = (
-                peak,
-                row + n_rows,
-                row,
-            )
+            state.peaks[table] = peak
+            state.routes[table, 0] = row + n_rows
+            state.routes[table, 1] = row
             for i in range(n_rows):
                 for j in range(n_columns):
                     value = values[i * n_columns + j] - peak
@@ -153,10 +151,8 @@ def _enumerate(
 ) -> int:
     """Fill `joint` with the table plus all cavities but one port's, or plus the `labels` not -1."""
     first, last = structure.scope_offsets[factor], structure.scope_offsets[factor + 1]
-    size, joint = (
-        structure.strides[first] * structure.sizes[structure.variables[first]],
-        state.joint,
-    )
+    size = structure.strides[first] * structure.sizes[structure.variables[first]]
+    joint = state.joint
     table = scores[structure.offsets[structure.tables[factor]] :]
     for i in range(size):
         if structure.is_potts[factor]:
@@ -240,10 +236,8 @@ def sweep(
             constant = _message(structure, scores, state, link, is_max, tile)
             bound += constant if sides == HAS_EARLIER else 0.0
             for column in range(0, width, lanes(tile)):
-                new, old = (
-                    load(state.rows, (1, column), tile),
-                    load(state.messages, (port, column), tile),
-                )
+                new = load(state.rows, (1, column), tile)
+                old = load(state.messages, (port, column), tile)
                 size = maximum(maximum(new, _LOWEST) * _RELATIVE_BELOW, 1)
                 difference = (maximum(new, _LOWEST) - maximum(old, _LOWEST)) / size
                 change = maximum(change, maximum(difference, 0 - difference))

@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from crfkit._native.jit import Array
+from crfkit._native.offsets import offsets_of
 from crfkit._native.vectors import aligned_empty, padding
 from crfkit.errors import TooLargeError
 from crfkit.graph import messages as kernels
 from crfkit.graph.local import climb
 from crfkit.graph.messages import HAS_EARLIER, HAS_LATER, POTTS, State
-from crfkit.graph.structure import DeadEnd, Structure, offsets_of
+from crfkit.graph.structure import DeadEnd, Structure
 
 MAX_BYTES = 2**34
 

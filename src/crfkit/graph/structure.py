@@ -10,15 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from crfkit._native.jit import Array, step
+from crfkit._native.offsets import offsets_of
 from crfkit.errors import NoLegalPathError
 
 
 class DeadEnd(NoLegalPathError):
     """No assignment has a positive probability. `token` is a variable where that showed."""
-
-
-def offsets_of(lengths: Array) -> Array:
-    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 
 
 def padded_rows(

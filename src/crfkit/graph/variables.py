@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from crfkit._native.jit import Array
+from crfkit._native.offsets import offsets_of
 from crfkit.errors import InputError, whole_number
-from crfkit.graph.structure import offsets_of
 
 MAX_VARIABLES = 100_000_000
 MAX_STATES = 500_000_000

@@ -31,10 +31,8 @@ class Encoded(NamedTuple):
 
     def take(self, sequences: Array) -> "Encoded":
         tokens = ranges(self.features.offsets, sequences)[1]
-        features, allowed = (
-            self.features.take(sequences),
-            self.allowed and self.allowed.take(tokens),
-        )
+        features = self.features.take(sequences)
+        allowed = self.allowed and self.allowed.take(tokens)
         return Encoded(features, self.labels[tokens], self.weights[sequences], allowed)
 
 

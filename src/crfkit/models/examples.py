@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from crfkit._native.jit import Array
+from crfkit._native.offsets import offsets_of
 from crfkit.chain.scores import as_batch
 from crfkit.errors import InputError, counting_from
-from crfkit.features.encoded import offsets_of, ranges, split_sequences
+from crfkit.features.encoded import ranges, split_sequences
 from crfkit.features.sequences import Sequences, as_sequences
 from crfkit.models.choices import Allowed, Choices, as_choices, explaining_dead_ends, whole_labels
 from crfkit.models.labels import Labelled, as_labelled

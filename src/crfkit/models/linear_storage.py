@@ -3,7 +3,7 @@
 from typing import Any, get_args
 
 from crfkit._native.jit import Array
-from crfkit.features.encoded import offsets_of
+from crfkit._native.offsets import offsets_of
 from crfkit.features.encoder import Encoder, InputKind
 from crfkit.features.functions import FeatureFunctions
 from crfkit.features.lexicon import Lexicon

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from crfkit._native.jit import Array
+from crfkit._native.offsets import offsets_of
 from crfkit.errors import InputError
-from crfkit.features.encoded import Features, Occurrences, offsets_of
+from crfkit.features.encoded import Features, Occurrences
 from crfkit.features.encoder import Encoder
 from crfkit.features.functions import FeatureFunctions
 from crfkit.features.support import Support

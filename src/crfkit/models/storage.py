@@ -8,9 +8,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 import numpy as np
 
 from crfkit._native.jit import Array
+from crfkit._native.offsets import offsets_of
 from crfkit._native.strings import Strings, StringTable, with_slack
 from crfkit.errors import InputError
-from crfkit.features.encoded import offsets_of
 from crfkit.formats.blocks import Reading
 from crfkit.formats.container import read_container
 from crfkit.formats.corpus import FORMATS

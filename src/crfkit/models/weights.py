@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from crfkit._native.jit import Array
-from crfkit.features.encoded import offsets_of
+from crfkit._native.offsets import offsets_of
 from crfkit.features.scorer import Scorer, Table
 from crfkit.features.support import Support
 from crfkit.models.schemes import Legal

@@ -81,10 +81,8 @@ def _transitions(tagger: Tagger, top: int) -> list[Section]:
         weights = np.exp(weights)
         weights[:, -1] = 0
     weights = np.where(is_legal, weights, 0)
-    sources, targets = (
-        np.array([*tagger.labels, START], object),
-        np.array([*tagger.labels, STOP], object),
-    )
+    sources = np.array([*tagger.labels, START], object)
+    targets = np.array([*tagger.labels, STOP], object)
     chosen, note = _largest(np.abs(weights).sum(axis=0)[:-1] + np.abs(weights).sum(axis=1)[:-1])
     rows, columns = np.append(-1, chosen), np.append(chosen, -1)
     shown = weights[np.ix_(rows, columns)]

@@ -44,10 +44,8 @@ class _Features:
 class Field:
     def __init__(self, graph: Graph, n_labels: int) -> None:
         nodes, edges, features, self._cliques = graph
-        tables, distinct = (
-            np.zeros(len(edges), np.int64),
-            np.ones((min(len(edges), 1), 1), np.float32),
-        )
+        tables = np.zeros(len(edges), np.int64)
+        distinct = np.ones((min(len(edges), 1), 1), np.float32)
         if features is not None:  # Edges with equal features share a table.
             tables = StringTable().add(row_bytes(features)).astype(np.int64)
             distinct = features[np.unique(tables, return_index=True)[1]]

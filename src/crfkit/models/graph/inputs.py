@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from crfkit._native.jit import Array
+from crfkit._native.offsets import offsets_of
 from crfkit.errors import InputError, TooLargeError, plural
-from crfkit.features.encoded import offsets_of
 from crfkit.features.matrices import checked_matrix, stack
 from crfkit.features.sequences import is_sparse
 from crfkit.graph.variables import check_scopes, integer_array

@@ -54,10 +54,8 @@ def maximise_margin(
             difference = field.counts(gold) - field.counts(worst)
             violation = -float((scores * difference).sum())
             if violation > 0:
-                corner, loss = (
-                    ties.summed(field.gradient(difference)) / (2 * c2),
-                    costs[gold[gold != worst]].sum(),
-                )
+                corner = ties.summed(field.gradient(difference)) / (2 * c2)
+                loss = costs[gold[gold != worst]].sum()
             else:  # An approximate search can do worse than the gold labels.
                 corner, loss = np.zeros(ties.size), 0.0
             direction = np.subtract(corner, shares[index], dtype=np.float64)

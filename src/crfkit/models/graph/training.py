@@ -152,11 +152,9 @@ def train(settings: GraphSettings, X: Any, y: Any) -> GraphTraining:
     if len(gold.names) == 1 and gold.ids.min() < 0:
         raise InputError("there is one label beside -1, which means no label: renumber the classes")
     n_labels, costs = len(gold.names), _class_weights(settings.class_weight, gold)
-    ties, objective, c2 = (
-        Ties(shape, n_labels, settings.pairwise),
-        settings.objective,
-        float(settings.c2),
-    )
+    ties = Ties(shape, n_labels, settings.pairwise)
+    objective = settings.objective
+    c2 = float(settings.c2)
     if objective == "margin" and gold.ids.min() < 0:
         reason = "max-margin training needs a label for every node"
         raise GraphError(reason, token=int(gold.ids.argmin())).within(gold.offsets)

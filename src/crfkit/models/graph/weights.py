@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from crfkit._native.jit import Array
+from crfkit._native.offsets import offsets_of
 from crfkit.errors import InputError
-from crfkit.features.encoded import offsets_of
 from crfkit.features.support import MAX_WEIGHTS
 from crfkit.models.graph.inputs import Shape
 

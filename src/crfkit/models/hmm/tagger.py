@@ -82,10 +82,8 @@ class MarkovTagger(Tagger):
     def sample(self, length: int, n: int = 1, seed: Any = None) -> Sample:
         """n sequences of known symbols, and their states."""
         length, n = whole_number("length", length, 1), whole_number("n", n, 0)
-        random, (start, end, steps) = (
-            np.random.default_rng(seed),
-            self.legal.scores(*self.chain_weights),
-        )
+        random = np.random.default_rng(seed)
+        start, end, steps = self.legal.scores(*self.chain_weights)
         nothing = np.zeros((length, len(start)))
         states = chain.sample(nothing, steps, start, end, n=n, seed=random).ravel()
         columns = []
@@ -133,10 +131,8 @@ class MarkovTagger(Tagger):
             return values
 
         labels, scheme, shared = storage.labelling(header)
-        form, n_states = (
-            Form(header["input"], header["columns"], tuple(header["keys"])),
-            len(labels),
-        )
+        form = Form(header["input"], header["columns"], tuple(header["keys"]))
+        n_states = len(labels)
         storage.require(form.kind in get_args(SymbolKind), "input")
         storage.require(storage.is_count(form.n_columns) and form.n_columns, "columns")
         storage.require(set(map(type, form.keys)) <= {str}, "keys")
@@ -151,10 +147,8 @@ class MarkovTagger(Tagger):
             emissions.append(
                 probabilities(f"emissions_{column}", 0, alphabets[-1].n_rows, n_states)
             )
-        start, steps = (
-            probabilities("start", 0, n_states),
-            probabilities("transitions", 1, n_states, n_states),
-        )
+        start = probabilities("start", 0, n_states)
+        steps = probabilities("transitions", 1, n_states, n_states)
         parts = form, alphabets, Probabilities(start, steps, emissions)
         return cls(labels, scheme, *parts, **shared, n_jobs=n_jobs)
 

@@ -110,10 +110,8 @@ class _Learner:
 
         Random transitions too would often lead to a poor optimum, where states merely alternate.
         """
-        random, (start, steps, emissions) = (
-            np.random.default_rng(self._settings.random_state),
-            self._no_counts(),
-        )
+        random = np.random.default_rng(self._settings.random_state)
+        start, steps, emissions = self._no_counts()
         for table, rows in zip(emissions, self.rows, strict=True):
             table += random.dirichlet(np.ones(self._n_states), len(table))
             table *= np.bincount(rows, self._token_weights, len(table))[:, None]
@@ -182,11 +180,9 @@ class _Learner:
             # The first model may be of other symbols, and then its likelihood does not compare.
             if iteration > 1 and settings.tolerance and previous - loss < settings.tolerance * loss:
                 return
-            model, previous, rows = (
-                self.estimate(counts, float(settings.smoothing)),
-                loss,
-                self.rows,
-            )
+            model = self.estimate(counts, float(settings.smoothing))
+            previous = loss
+            rows = self.rows
 
 
 def _examples(

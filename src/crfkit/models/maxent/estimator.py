@@ -146,10 +146,8 @@ class MaxEnt(ClassifierMixin, Estimator):  # type: ignore[misc]
             raise AttributeError("coef_ is for matrices: with feature dicts, read state_weights_")
         matrix = np.zeros((len(self.classes_), encoder.n_columns))
         matrix[:, : len(weights.vectors)] = weights.vectors.T
-        columns, (support, values) = (
-            np.array(encoder.attributes.strings.tolist(), int),
-            weights.states,
-        )
+        columns = np.array(encoder.attributes.strings.tolist(), int)
+        support, values = weights.states
         matrix[support.outputs, columns[support.attributes]] = values
         return matrix[len(matrix) == 2 :]
 
