@@ -242,3 +242,10 @@ def test_maxent_refuses_bad_class_weights_and_ranks_both_of_two_classes():
     with pytest.raises(InputError, match="class_weight"):
         MaxEnt(class_weight={"a": np.nan}).fit(X, y)
     assert [pairs[0][0] for pairs in MaxEnt().fit(X, y).top_features().values()] == ["0", "1"]
+
+
+def test_baum_welch_leaves_the_plateau_of_its_start():
+    emissions = np.array([[1.3] * 10 + [0.7] * 10, [0.7] * 10 + [1.3] * 10]) / 20
+    truth = HMM().set_probabilities([0.5, 0.5], [[0.98, 0.02], [0.02, 0.98]], emissions)
+    X = truth.sample(5000, n=4, seed=0).X
+    assert HMM(2).fit(X).score(X) > truth.score(X) - 20

@@ -45,12 +45,12 @@ class HMM(TaggerEstimator):
         suffix suggests. With 0 the estimates are plain frequencies, and an unknown word is
         impossible.
     max_iterations, tolerance
-        Stop Baum-Welch after so many steps, or at one that gains less than this share. None is
+        Stop Baum-Welch after so many steps, or once gains fall below this share. None is
         1,000 or, with partial labels, the number that best predicts some that are held out.
     warm_start
         Run Baum-Welch, with no labels, from a model, or a model file, or if True from this one.
     random_state
-        The seed of Baum-Welch's first model.
+        The seed of Baum-Welch's start. With no `max_iterations`, it takes the best of four.
     scheme, patience, n_jobs, verbose
         As for `crfkit.CRF`.
 

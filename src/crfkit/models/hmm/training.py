@@ -1,6 +1,5 @@
 """Estimating an HMM: by counting where there are labels, and by Baum-Welch where some lack."""
 
-import itertools
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -33,6 +32,8 @@ from crfkit.models.training import Training, follow
 MAX_EMISSIONS = 500_000_000
 
 _STEPS = 1000
+_TRIAL_STEPS = 20
+_STICKINESSES = (0, 10, 0, 10)  # A state that tends to stay shows up a weak, slow signal.
 _FEWEST_HIDDEN = 5
 
 
@@ -105,17 +106,31 @@ class _Learner:
             np.add.at(table.ravel(), rows[known].astype(np.intp) * self._n_states + states, shares)
         return counts
 
-    def random(self) -> _Counts:
+    def _random(self, random: np.random.Generator, stickiness: float) -> _Counts:
         """Each symbol at its frequency, divided at random among the states.
 
         Random transitions too would often lead to a poor optimum, where states merely alternate.
         """
-        random = np.random.default_rng(self._settings.random_state)
         start, steps, emissions = self._no_counts()
         for table, rows in zip(emissions, self.rows, strict=True):
             table += random.dirichlet(np.ones(self._n_states), len(table))
             table *= np.bincount(rows, self._token_weights, len(table))[:, None]
-        return _Counts(start + 1, steps + 1, emissions)
+        return _Counts(
+            start + 1, steps + 1 + stickiness * len(steps) * np.eye(len(steps)), emissions
+        )
+
+    def from_random(self) -> Iterator[tuple[Probabilities, float]]:
+        """With no limit on the steps, a few starts get some each, and the likeliest goes on."""
+        random = np.random.default_rng(self._settings.random_state)
+        if self._settings.max_iterations:
+            return self.starting_from(self._random(random, 0))
+
+        def trial(stickiness: float) -> tuple[Probabilities, list[float]]:
+            iterates = self.starting_from(self._random(random, stickiness))
+            return follow(iterates, None, _TRIAL_STEPS, False)
+
+        model, _ = min(map(trial, _STICKINESSES), key=lambda found: found[1][-1])
+        return self.baum_welch(model, self.rows)
 
     def expected(self, tables: LogTables, rows: list[Array]) -> tuple[_Counts, float]:
         """The expected counts, and the negative log-likelihood. `rows` are those of `tables`."""
@@ -172,17 +187,19 @@ class _Learner:
     def baum_welch(
         self, first: Probabilities, rows: list[Array]
     ) -> Iterator[tuple[Probabilities, float]]:
-        """Yield each model with its negative log-likelihood, until a step gains too little."""
-        model, previous, settings = first, math.inf, self._settings
-        for iteration in itertools.count():
+        """Yield each model with its negative log-likelihood, until the gains are small and fall."""
+        model, previous, gain = first, math.inf, math.inf
+        while True:
             counts, loss = self.expected(LogTables(model, self.legal), rows)
             yield model, loss
-            # The first model may be of other symbols, and then its likelihood does not compare.
-            if iteration > 1 and settings.tolerance and previous - loss < settings.tolerance * loss:
+            # A small gain that grows is the way off a plateau, such as a random start is near.
+            earlier_gain, gain = gain, previous - loss
+            least = self._settings.tolerance * loss
+            if self._settings.tolerance and max(gain, 0) <= max(earlier_gain, 0) <= least:
                 return
-            model = self.estimate(counts, float(settings.smoothing))
-            previous = loss
-            rows = self.rows
+            model = self.estimate(counts, float(self._settings.smoothing))
+            # An earlier model is of other symbols, so its likelihood does not compare.
+            previous, rows = loss if rows is self.rows else math.inf, self.rows
 
 
 def _examples(
@@ -251,8 +268,10 @@ def train(
         limit = _helpful_steps(settings, examples)
     if earlier:
         iterates = learner.baum_welch(earlier.probabilities, earlier.rows(examples.sequences))
-    elif y is None or examples.allowed:
-        iterates = learner.starting_from(learner.random() if y is None else learner.observed())
+    elif y is None:
+        iterates = learner.from_random()
+    elif examples.allowed:
+        iterates = learner.starting_from(learner.observed())
     else:
         iterates = learner.supervised()
     alphabets = [smoother.alphabet for smoother in learner.smoothers]
