@@ -2,6 +2,7 @@
 
 import contextlib
 import gzip
+import logging
 import os
 import sys
 from collections.abc import Iterator
@@ -51,6 +52,11 @@ Columns = Annotated[
         "[default: as in training, or else all but the label; for CoNLL-U, FORM]"
     ),
 ]
+
+
+def set_quiet(quiet: bool) -> None:
+    if quiet:
+        logging.getLogger("crfkit").setLevel(logging.WARNING)
 
 
 def asked_reading(label_column: str | None, columns: str | None) -> Reading:

@@ -1,12 +1,11 @@
 """The options of the commands for images. `cli/refining.py`, loaded on use, carries them out."""
 
-import logging
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from crfkit.cli.common import Quiet, Threads
+from crfkit.cli.common import Quiet, Threads, set_quiet
 
 Image = Annotated[Path, Argument(help="PNG, JPEG, TIFF, NIfTI, .npy or .npz; or a folder of them.")]
 Scores = Annotated[
@@ -149,6 +148,5 @@ def fit(
 def _commands(is_quiet: bool) -> Any:
     from crfkit.cli import refining
 
-    if is_quiet:
-        logging.getLogger("crfkit").setLevel(logging.WARNING)
+    set_quiet(is_quiet)
     return refining

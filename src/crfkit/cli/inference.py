@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from crfkit.cli.common import Quiet, Threads, text_output
+from crfkit.cli.common import Quiet, Threads, set_quiet, text_output
 from crfkit.errors import InputError, check_number, plural
 
 _log = logging.getLogger("crfkit")
@@ -60,8 +60,7 @@ def infer(
     from crfkit.formats import uai
     from crfkit.models.graph.files import read_uai
 
-    if quiet:
-        _log.setLevel(logging.WARNING)
+    set_quiet(quiet)
     check_number("--memory", memory, "1e5")
     given = {
         "max_iterations": max_iterations,

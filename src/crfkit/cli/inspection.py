@@ -1,7 +1,6 @@
 """The commands that show what models learn: inspect and compare."""
 
 import json
-import logging
 import re
 from pathlib import Path
 from typing import Annotated, Any
@@ -23,6 +22,7 @@ from crfkit.cli.common import (
     check_output,
     corpus_for,
     feature_settings,
+    set_quiet,
     text_output,
 )
 from crfkit.errors import InputError, counting_from, whole_number
@@ -114,8 +114,7 @@ def compare(
     quiet: Quiet = False,
 ) -> None:
     """Train a log-linear model, an HMM, a MEMM and a CRF on one corpus, and score each."""
-    if quiet:
-        logging.getLogger("crfkit").setLevel(logging.WARNING)
+    set_quiet(quiet)
     block = read_corpus(corpus, format, encoding, as_words=segment)
     test_block = read_corpus(test, format, encoding, as_words=segment) if test else None
     typed: dict[str, Any] = {"c1": c1, "n_jobs": threads} | ({} if c2 is None else {"c2": c2})

@@ -21,6 +21,7 @@ from crfkit.cli.common import (
     asked_reading,
     check_output,
     feature_settings,
+    set_quiet,
 )
 from crfkit.cli.models import Kind
 from crfkit.errors import InputError, plural
@@ -235,8 +236,7 @@ def train(
 ) -> None:
     """Train a tagger on a corpus. Most options of crf are those of memm and maxent too."""
     started = time.perf_counter()
-    if quiet:
-        _log.setLevel(logging.WARNING)
+    set_quiet(quiet)
     start = warm_start or update
     if sum(map(bool, (warm_start, update, search))) > 1:
         raise InputError("give only one of --warm-start, --update and --search")

@@ -14,11 +14,11 @@ def search(structure: Structure, scores: Array, schedule: Schedule) -> tuple[Sol
     if can_cut and structure.sizes.max(initial=0) <= 2:
         return cuts.expand(structure, scores, None, schedule.max_iterations), "cuts"
     found = Propagation(structure, True, is_reweighted=True).best(scores, schedule)
-    if structure.score(scores, found.labels) == -math.inf:  # Among many zeros, this can do better.
-        return found._replace(
-            labels=Propagation(structure, True).best(scores, schedule).labels
-        ), "trws, bp"
-    if not can_cut or structure.score(scores, found.labels) >= found.bound:
+    score = structure.score(scores, found.labels)
+    if score == -math.inf:  # Among many zeros, this can do better.
+        other = Propagation(structure, True).best(scores, schedule)
+        return found._replace(labels=other.labels), "trws, bp"
+    if not can_cut or score >= found.bound:
         return found, "trws"
     moved = cuts.expand(structure, scores, found.labels, schedule.max_iterations)
     return found._replace(labels=moved.labels), "trws, cuts"

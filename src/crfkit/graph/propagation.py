@@ -78,7 +78,7 @@ def bytes_needed(structure: Structure) -> int:
 
 
 class Propagation:
-    """Messages are kept from one call to the next, which suits scores that change little."""
+    """Laid out once for a structure, and then run afresh on any scores."""
 
     def __init__(self, structure: Structure, is_max: bool, is_reweighted: bool = False) -> None:
         self._structure, self._is_max, self._shapes = structure, is_max, _shapes(structure)
@@ -93,7 +93,6 @@ class Propagation:
         unary, beliefs, messages, matrices, rows = (
             aligned_empty((count, width)) for count in (n, n, len(links), n_rows, 3)
         )
-        messages.fill(0)
         matrices.fill(-np.inf if is_max else 0)
         self._entries = structure.per_factor(np.multiply, structure.sizes[structure.variables])
         self._state = State(
@@ -110,9 +109,6 @@ class Propagation:
             np.empty(largest),
         )
 
-    def forget(self) -> None:
-        self._state.messages.fill(0)
-
     def _start(self, scores: Array) -> float:
         """Return what was taken off the variables' scores."""
         structure, state = self._structure, self._state
@@ -125,6 +121,7 @@ class Propagation:
             np.maximum(peaks, -1e300), structure.sizes
         )
         state.unary[:] = structure.rows(shifted, -np.inf, state.unary.shape[1])
+        state.messages.fill(0)
         kernels.prepare(structure, scores, self._shapes, state, self._is_max)
         is_enumerated = state.routes[structure.tables, 0] == kernels.ENUMERATED
         if (size := self._entries[is_enumerated].max(initial=0)) > len(state.joint):

@@ -29,6 +29,11 @@ def delegated(
     return call
 
 
+def require_fitted(estimator: Any, attribute: str) -> None:
+    if not hasattr(estimator, attribute):
+        raise NotFittedError(f"this {type(estimator).__name__} is not fitted yet: call fit first")
+
+
 class Estimator(BaseEstimator):  # type: ignore[misc]
     n_jobs: int | None
 
@@ -40,8 +45,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return self
 
     def _fitted(self) -> Any:
-        if not hasattr(self, "tagger_"):
-            raise NotFittedError(f"this {type(self).__name__} is not fitted yet: call fit first")
+        require_fitted(self, "tagger_")
         self.tagger_.n_jobs = self.n_jobs
         return self.tagger_
 

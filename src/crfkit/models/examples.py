@@ -13,7 +13,7 @@ from crfkit.errors import InputError, counting_from
 from crfkit.features.encoded import ranges, split_sequences
 from crfkit.features.sequences import Sequences, as_sequences
 from crfkit.models.choices import Allowed, Choices, as_choices, explaining_dead_ends, whole_labels
-from crfkit.models.labels import Labelled, as_labelled
+from crfkit.models.labels import Labelled, as_labelled, in_order
 from crfkit.models.schemes import Label, Legal, SpanLabels, choose_scheme, infer_scheme, repair
 
 
@@ -92,7 +92,7 @@ def training_examples(
     if not (gold := gold.renumbered(known)).names:
         raise InputError("no token has a label")
     gold, scheme = _well_formed(gold, scheme)
-    gold = gold.renumbered(sorted(gold.names, key=lambda label: (isinstance(label, str), label)))
+    gold = gold.renumbered(in_order(gold.names))
     allowed = None
     if isinstance(choices, Choices) and is_partial.any():
         sets = [*(frozenset([name]) for name in gold.names), *choices.sets]

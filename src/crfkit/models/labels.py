@@ -1,7 +1,7 @@
 """Users' label sequences as integer arrays, and back."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -83,6 +83,16 @@ def _checked(labelled: Labelled) -> Labelled:
         token = int(np.argmax(labelled.ids == MAX_LABELS))
         raise InputError(reason, token=token).within(labelled.offsets)
     return labelled
+
+
+def in_order(labels: Iterable[Label]) -> list[Label]:
+    """Numbers, and then strings."""
+    return sorted(labels, key=lambda label: (isinstance(label, str), label))
+
+
+def label_array(labels: list[Label]) -> Array:
+    """Of NumPy's own type, unless that would turn some labels into another kind."""
+    return np.array(labels, object if len(set(map(type, labels))) > 1 else None)
 
 
 def unflatten(items: Any, offsets: Array) -> list[Any]:

@@ -41,7 +41,7 @@ class Engine(ABC):
 
 class _Chains(Engine):
     def __init__(self, offsets: Array, n_labels: int) -> None:
-        self._offsets, self._n_labels, self._n_states = offsets, n_labels, offsets[-1] * n_labels
+        self._offsets, self._n_labels = offsets, n_labels
 
     def _batch(self, scores: Array) -> Batch:
         k, n = self._n_labels, int(self._offsets[-1])
@@ -75,7 +75,6 @@ class _Loopy(Engine):
 
     def marginals(self, scores: Array, of_factors: bool) -> tuple[float, Array]:
         self._propagation = self._propagation or Propagation(self._structure, is_max=False)
-        self._propagation.forget()
         log_z, values, progress = self._propagation.marginals(scores, of_factors, self._schedule)
         self.converged = progress.converged
         return log_z, values
@@ -106,9 +105,10 @@ class Part(NamedTuple):
         return _Exact(structure, _plan(structure))
 
 
-def _plan(structure: Structure, memory: float = Options.memory) -> Plan:
-    if not (plan := Plan(structure, np.full(len(structure.sizes), -1), memory, measures=True)).fits:
-        raise TooLargeError(plan.refusal(memory, 0))
+def _plan(structure: Structure) -> Plan:
+    plan = Plan(structure, np.full(len(structure.sizes), -1), Options.memory, measures=True)
+    if not plan.fits:
+        raise TooLargeError(plan.refusal(Options.memory, 0))
     return plan
 
 

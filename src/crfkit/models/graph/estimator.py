@@ -3,9 +3,8 @@
 from typing import Any, Self
 
 from sklearn.base import BaseEstimator
-from sklearn.exceptions import NotFittedError
 
-from crfkit.models.estimator import delegated
+from crfkit.models.estimator import delegated, require_fitted
 from crfkit.models.graph.labeller import GraphLabeller
 from crfkit.models.graph.training import GraphSettings, train
 
@@ -99,8 +98,7 @@ class GraphCRF(BaseEstimator):  # type: ignore[misc]
     save = delegated(GraphLabeller.save)
 
     def _fitted(self) -> GraphLabeller:
-        if not hasattr(self, "labeller_"):
-            raise NotFittedError("this GraphCRF is not fitted yet: call fit first")
+        require_fitted(self, "labeller_")
         settings = GraphSettings(**self.get_params(deep=False))
         self.labeller_.n_jobs, self.labeller_.inference = settings.n_jobs, settings.inference
         self.labeller_.decoding = settings.chosen_decoding

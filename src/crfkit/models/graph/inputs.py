@@ -12,7 +12,7 @@ from crfkit.errors import InputError, TooLargeError, plural
 from crfkit.features.matrices import checked_matrix, stack
 from crfkit.features.sequences import is_sparse
 from crfkit.graph.variables import check_scopes, integer_array
-from crfkit.models.labels import Labelled, as_labelled
+from crfkit.models.labels import Labelled, as_labelled, in_order
 
 
 class Graph(NamedTuple):
@@ -209,6 +209,6 @@ def as_node_labels(name: str, y: Any, graphs: list[Graph]) -> Labelled:
         rows[index] = [-1 if _is_missing(label) else label for label in labels]
     with naming_graphs():
         offsets, names, ids = as_labelled(name, rows)
-    ordered = sorted({*names} - {-1}, key=lambda label: (isinstance(label, str), label))
+    ordered = in_order({*names} - {-1})
     ids = Labelled(offsets, names, ids).renumbered([-1, *ordered]).ids.astype(np.int64) - 1
     return Labelled(offsets, ordered, ids)

@@ -29,7 +29,7 @@ from crfkit.models.graph.inputs import (
     node_offsets,
 )
 from crfkit.models.graph.weights import GraphWeights, array_shapes
-from crfkit.models.labels import unflatten
+from crfkit.models.labels import label_array, unflatten
 from crfkit.models.schemes import Label
 
 DECODINGS = ("auto", "best", "marginals")
@@ -51,7 +51,7 @@ class GraphLabeller:
 
     @property
     def classes_(self) -> Array:
-        return np.array(self.labels, object if len(set(map(type, self.labels))) > 1 else None)
+        return label_array(self.labels)
 
     def predict(self, X: Any, known: Any = None) -> list[Array]:
         """Each graph's most probable labels, as an array."""

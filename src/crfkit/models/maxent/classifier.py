@@ -10,6 +10,7 @@ import numpy as np
 from crfkit._native.jit import Array
 from crfkit.errors import InputError
 from crfkit.features.sequences import Sequences, as_sequences, is_sparse
+from crfkit.models.labels import label_array
 from crfkit.models.tagger import Tagger
 
 _PIECE = 1024
@@ -43,8 +44,7 @@ class Classifier:
 
     def __init__(self, tagger: Tagger) -> None:
         self.tagger_ = tagger
-        is_mixed = len(set(map(type, tagger.labels))) > 1
-        self.classes_ = np.array(tagger.labels, object if is_mixed else None)
+        self.classes_ = label_array(tagger.labels)
 
     def scores(self, X: Any) -> Array:
         """(items, classes): each class's weights times the item's features."""

@@ -3,12 +3,11 @@
 from typing import Any, Self
 
 from sklearn.base import BaseEstimator, clone
-from sklearn.exceptions import NotFittedError
 
 from crfkit.errors import InputError
 from crfkit.formats.words import LABELS, check_segmented
 from crfkit.models.crf import CRF
-from crfkit.models.estimator import TaggerEstimator, delegated
+from crfkit.models.estimator import TaggerEstimator, delegated, require_fitted
 from crfkit.models.labels import as_labelled
 from crfkit.models.words.segmenter import DEFAULTS, TEMPLATE, WordSegmenter, spell
 
@@ -48,6 +47,5 @@ class Segmenter(BaseEstimator):  # type: ignore[misc]
     save = delegated(WordSegmenter.save)
 
     def _fitted(self) -> WordSegmenter:
-        if not hasattr(self, "tagger_"):
-            raise NotFittedError("this Segmenter is not fitted yet: call fit first")
+        require_fitted(self, "tagger_")
         return WordSegmenter(self.tagger_)
