@@ -13,6 +13,7 @@ demo: .venv/has-core
 	$(BIN)/crfkit refine build/flower.png build/flower.npy -o build/labels.png --picture build/comparison.png
 
 test: .venv/has-test
+	$(MAKE) .venv/has-compiled-peers || echo 'Without a C++ compiler, the tests beside two peers are skipped.'
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

@@ -1,14 +1,13 @@
 """The PyTorch layer beside pytorch-crf, linear-crf-torch and torch-struct, and the BiLSTM-CRF."""
 
 import json
-import statistics
 import tempfile
 import time
 import warnings
 from pathlib import Path
 
 import corpora
-from measure import process, row
+from measure import in_turns, process, row
 
 SHAPES = [(32, 128, 9), (32, 40, 23), (16, 256, 73), (1, 20, 9), (1, 20, 500), (8, 40, 500)]
 OTHER_SHAPES = [(8, 64, 5), (128, 30, 17), (64, 512, 37), (1, 2000, 13)]
@@ -87,21 +86,6 @@ def contenders(shape, is_ragged):
         )
         assert same >= 0.999 * mask.sum(), name  # Rounding can break a near tie either way.
     return calls, [emissions, *peer.parameters(), *linear.parameters(), *ours.parameters()]
-
-
-def in_turns(calls, before):
-    """Each call's median milliseconds, over five turns of at least three calls and 0.1 s."""
-    times = {name: [] for name in calls}
-    for _ in range(5):
-        for name, call in calls.items():
-            turn = []
-            while len(turn) < 3 or sum(turn) < 0.1:
-                before()
-                started = time.perf_counter()
-                call()
-                turn.append(time.perf_counter() - started)
-            times[name] += turn
-    return {name: 1000 * statistics.median(seconds) for name, seconds in times.items()}
 
 
 def compare_shape(shape, is_ragged=False):

@@ -36,6 +36,21 @@ def timed(call, repeats=1):
     return statistics.median(seconds), result
 
 
+def in_turns(calls, before=lambda: None):
+    """Each call's median milliseconds, over five turns of at least three calls and 0.1 s."""
+    times = {name: [] for name in calls}
+    for _ in range(5):
+        for name, call in calls.items():
+            turn = []
+            while len(turn) < 3 or sum(turn) < 0.1:
+                before()
+                started = time.perf_counter()
+                call()
+                turn.append(time.perf_counter() - started)
+            times[name] += turn
+    return {name: 1000 * statistics.median(seconds) for name, seconds in times.items()}
+
+
 def process(program, *arguments, repeats=1, **environment):
     """Run a program of this virtual environment, and return the run of median time."""
     command = [Path(sys.executable).with_name(program), *map(str, arguments)]

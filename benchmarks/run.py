@@ -17,6 +17,7 @@ import family
 import graphs
 import image_layers
 import layer
+import migration
 import numpy as np
 import peers
 import pycrfsuite
@@ -196,7 +197,11 @@ JOBS = [file_to_model, python_features, all_pairs, elastic_net, start_up, other_
 
 def main(data, *names):
     data = Path(data).resolve()
-    others = [job for module in (family, graphs, dense, layer, image_layers) for job in module.JOBS]
+    others = [
+        job
+        for module in (family, graphs, dense, layer, image_layers, migration)
+        for job in module.JOBS
+    ]
     jobs = {job.__name__: job for job in [*JOBS, *others]}
     os.environ["OMP_NUM_THREADS"] = "2"
     with tempfile.TemporaryDirectory() as folder:

@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -5,6 +6,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 from scipy.ndimage import gaussian_filter
 from scipy.special import softmax
+from typer.testing import CliRunner
+
+from crfkit.cli.commands import app
 
 settings.register_profile(
     "seeded",
@@ -53,3 +57,19 @@ def make_scene(shape=(48, 64), n_classes=3, seed=0):
 @pytest.fixture
 def scene():
     return make_scene()
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """Runs a command in this process, in a copy of the demo corpus's folder."""
+    shutil.copytree(ROOT / "examples/ingredients", tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+
+    def run(arguments, **files):
+        for name, text in files.items():
+            (tmp_path / name).write_text(text, "utf-8")
+        result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+        return result.stdout
+
+    return run

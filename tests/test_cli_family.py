@@ -1,30 +1,11 @@
 """The commands for the other models, constraints, segmentation and inspection."""
 
 import json
-import shutil
 
 import pytest
-from conftest import ROOT
-from typer.testing import CliRunner
 
 import crfkit
 from crfkit import InputError
-from crfkit.cli.commands import app
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch):
-    shutil.copytree(ROOT / "examples/ingredients", tmp_path, dirs_exist_ok=True)
-    monkeypatch.chdir(tmp_path)
-
-    def run(arguments, **files):
-        for name, text in files.items():
-            (tmp_path / name).write_text(text, "utf-8")
-        result = CliRunner().invoke(app, arguments, catch_exceptions=False)
-        assert result.exit_code == 0, result.output
-        return result.stdout
-
-    return run
 
 
 def last_column(text):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from crfkit.errors import InputError, NoLegalPathError
 
 if TYPE_CHECKING:
-    from crfkit import chain, dense, graph
+    from crfkit import chain, compat, dense, graph
     from crfkit import nn as nn
     from crfkit.features.functions import START, STOP
     from crfkit.loading import load
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from crfkit.views.explanation import explain
     from crfkit.views.report import inspect
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __all__ = [
     "CRF",
     "HMM",
@@ -43,6 +43,7 @@ __all__ = [
     "Tagger",
     "chain",
     "compare",
+    "compat",
     "dense",
     "evaluate",
     "explain",
@@ -78,7 +79,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("chain", "dense", "graph", "nn"):
+    if name in ("chain", "compat", "dense", "graph", "nn"):
         return import_module(f"crfkit.{name}")
     if name in _HOMES:
         return globals().setdefault(name, getattr(import_module(_HOMES[name]), name))

@@ -31,13 +31,17 @@ def load(
     *,
     feature_functions: FunctionSource = None,
     n_jobs: int | None = None,
+    encoding: str = "utf-8",
 ) -> Any:
     """Open a model file, and check all of it. No code in it is run.
 
     It gives a `Tagger`, or what predicts as the `MaxEnt`, `Segmenter`, `GraphCRF` or `DenseCRF`.
     A model with feature functions needs each of them again, under its name.
+
+    It also opens the models of CRFsuite, CRF++ and Wapiti. `encoding` is that of the text that
+    such a model was trained on.
     """
-    model = load_for(None, path, n_jobs)
+    model = load_for(None, path, n_jobs, encoding)
     if isinstance(model, LinearTagger):
         try:
             model = model.with_functions(feature_functions)
@@ -47,9 +51,11 @@ def load(
     return wrapper(model) if wrapper else model
 
 
-def load_for(wanted: str | None, path: str | os.PathLike[str], n_jobs: int | None) -> Any:
+def load_for(
+    wanted: str | None, path: str | os.PathLike[str], n_jobs: int | None, encoding: str = "utf-8"
+) -> Any:
     """The bare model, for a caller that may have one use for it."""
-    with opened(path) as (header, arrays):
+    with opened(path, encoding) as (header, arrays):
         if (kind := header.get("model")) not in _KINDS:
             raise InputError(f"this crfkit cannot open a model of kind {kind!r:.40}")
         use, module, name = _KINDS[kind]

@@ -97,6 +97,13 @@ def step(function: Function) -> Function:
     return cast(Function, _compile(function, forceinline=True, no_cpython_wrapper=True))
 
 
+def strict_step(function: Function) -> Function:
+    """A step that rounds after every operation, where others fuse a product with a sum."""
+    return cast(
+        Function, _compile(function, forceinline=True, no_cpython_wrapper=True, fastmath=False)
+    )
+
+
 def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
     """Define an operation for kernels by the LLVM instructions that it emits."""
     return cast(Callable[..., Any], numba_intrinsic(definition))

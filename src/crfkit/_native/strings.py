@@ -30,13 +30,20 @@ class Strings(NamedTuple):
 
     @classmethod
     def from_list(cls, strings: list[str]) -> Self:
-        encoded = [string.encode() for string in strings]
+        return cls.from_bytes([string.encode() for string in strings])
+
+    @classmethod
+    def from_bytes(cls, encoded: list[bytes]) -> Self:
         offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
         return cls.packed(with_slack(b"".join(encoded)), offsets)
 
     def take(self, index: Any) -> "Strings":
         starts, ends = self.starts[index], self.ends[index]
         return Strings(self.data, starts.ravel(), ends.ravel())
+
+    def tobytes(self) -> list[bytes]:
+        spans = zip(self.starts.tolist(), self.ends.tolist(), strict=True)
+        return [self.data[start:end].tobytes() for start, end in spans]
 
     def tolist(self) -> list[str]:
         data = self.data.data

@@ -9,7 +9,7 @@ from typer import Option
 
 from crfkit import __version__
 from crfkit.chain.batch import MAX_NBEST
-from crfkit.cli import images, inference, inspection, training
+from crfkit.cli import conversion, images, inference, inspection, training
 from crfkit.cli.common import (
     Columns,
     Corpus,
@@ -90,7 +90,7 @@ def tag(
     if partial and as_words:
         raise InputError("a segmenter takes no --partial: a space in its input always ends a word")
     with text_output(output, model, corpus if entities or as_words else None) as stream:
-        for block in stream_corpus(corpus, format, encoding, files.widest(tagger), as_words):
+        for block in stream_corpus(corpus, format, encoding, files.expected_by(tagger)):
             block.is_partial = partial
             if entities:
                 stream.write(files.list_entities(tagger, asked, block))
@@ -120,6 +120,7 @@ def evaluate(
 
 app.command()(inspection.inspect)
 app.command()(inspection.compare)
+app.command()(conversion.convert)
 
 
 @app.command("template")

@@ -15,7 +15,7 @@ from crfkit.errors import InputError
 from crfkit.features.sequences import Sequences
 from crfkit.formats.blocks import Block, Reading
 from crfkit.formats.corpus import read_corpus
-from crfkit.formats.text import atomic_output
+from crfkit.formats.text import atomic_output, check_writable
 from crfkit.models import files
 from crfkit.models.tagger import Tagger
 from crfkit.models.words import segmenter
@@ -23,9 +23,9 @@ from crfkit.models.words import segmenter
 Threads = Annotated[int | None, Option(help="How many threads. [default: all cores]")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show only warnings and errors.")]
 Corpus = Annotated[
-    Path, Argument(help="Columns, CoNLL-U or JSON Lines, gzipped or not; - is standard input.")
+    Path, Argument(help="Columns, CoNLL-U, JSON Lines or CRFsuite's format; - is standard input.")
 ]
-Model = Annotated[Path, Argument(help="A model file.")]
+Model = Annotated[Path, Argument(help="A model file, which may be another tool's.")]
 Segment = Annotated[
     bool,
     Option("--segment", help="Learn to divide text into words, from spaced lines or CoNLL-U."),
@@ -33,7 +33,7 @@ Segment = Annotated[
 Format = Annotated[
     str | None,
     Option(
-        help="columns, tsv, conllu or jsonl; to segment, text or conllu. "
+        help="columns, tsv, conllu, jsonl or crfsuite; to segment, text or conllu. "
         "[default: as the file shows]"
     ),
 ]
@@ -64,7 +64,7 @@ def asked_reading(label_column: str | None, columns: str | None) -> Reading:
 
 
 def corpus_for(tagger: Tagger, path: Path, format: str | None, encoding: str) -> Block:
-    return read_corpus(path, format, encoding, files.widest(tagger), tagger.task == "segment")
+    return read_corpus(path, format, encoding, files.expected_by(tagger))
 
 
 def feature_settings(sequences: Sequences, template: str | None, segment: bool) -> dict[str, Any]:
@@ -80,16 +80,7 @@ def feature_settings(sequences: Sequences, template: str | None, segment: bool) 
 
 
 def check_output(output: Path, *inputs: Path | None) -> None:
-    """Refuse before the work, not after it."""
-    if output.is_dir():
-        raise InputError(f"{output}: this is a folder, not a file")
-    folder = output.resolve().parent
-    if not (
-        os.access(output, os.W_OK)
-        if output.exists()
-        else folder.is_dir() and os.access(folder, os.W_OK)
-    ):
-        raise InputError(f"{output}: cannot write here: is the folder missing or read-only?")
+    check_writable(output)
     if output.is_file() and any(
         path and path.exists() and output.samefile(path) for path in inputs
     ):

@@ -26,7 +26,7 @@ from crfkit.cli.common import (
     text_output,
 )
 from crfkit.errors import InputError, counting_from, whole_number
-from crfkit.formats.corpus import read_corpus
+from crfkit.formats.corpus import Expected, read_corpus
 from crfkit.loading import load_for
 from crfkit.models import files
 from crfkit.models.settings import Settings
@@ -115,8 +115,9 @@ def compare(
 ) -> None:
     """Train a log-linear model, an HMM, a MEMM and a CRF on one corpus, and score each."""
     set_quiet(quiet)
-    block = read_corpus(corpus, format, encoding, as_words=segment)
-    test_block = read_corpus(test, format, encoding, as_words=segment) if test else None
+    block = read_corpus(corpus, format, encoding, Expected(as_words=segment))
+    expected = Expected(as_words=segment, attributes=block.format == "crfsuite")
+    test_block = read_corpus(test, format, encoding, expected) if test else None
     typed: dict[str, Any] = {"c1": c1, "n_jobs": threads} | ({} if c2 is None else {"c2": c2})
 
     def learn(sequences: Any, gold: Any, dev: Any) -> contest.Comparison:

@@ -56,7 +56,9 @@ def settings_for(kind: Kind, values: dict[str, Any]) -> Any:
     return form(**{name: values[name] for name in values.keys() & form.__dataclass_fields__})
 
 
-def train(settings: Any, X: Any, y: Any, dev: Any, earlier: Tagger | None) -> training.Training:
+def train(
+    settings: Any, X: Any, y: Any, weights: Any, dev: Any, earlier: Tagger | None
+) -> training.Training:
     start: Any = earlier
     if isinstance(settings, NetworkSettings):
         from crfkit.nn.bilstm import training as network
@@ -65,5 +67,5 @@ def train(settings: Any, X: Any, y: Any, dev: Any, earlier: Tagger | None) -> tr
     if isinstance(settings, MarkovSettings):
         from crfkit.models.hmm import training as markov
 
-        return markov.train(settings, X, y, None, dev, start)
-    return training.train(settings, X, y, None, dev, start)
+        return markov.train(settings, X, y, weights, dev, start)
+    return training.train(settings, X, y, weights, dev, start)

@@ -27,7 +27,7 @@ from crfkit.cli.models import Kind
 from crfkit.errors import InputError, plural
 from crfkit.features.sequences import Sequences
 from crfkit.formats.blocks import Block
-from crfkit.formats.corpus import read_corpus
+from crfkit.formats.corpus import Expected, read_corpus
 from crfkit.loading import TAGGING, load_for
 from crfkit.models import files
 from crfkit.models import search as searching
@@ -99,9 +99,11 @@ def _report(block: Block, training: Training, unit: str) -> None:
     _log.info(f"{plural(len(objectives) - 1, unit)}, objective {objectives[best]:.2f}.{kept}")
 
 
-def _search(settings: Settings, examples: Any, dev: Any, c1: Any, c2: Any, folds: int) -> Training:
+def _search(
+    settings: Settings, examples: tuple[Any, Any, Any], dev: Any, c1: Any, c2: Any, folds: int
+) -> Training:
     grid = c1 or searching.C1_GRID, c2 or searching.C2_GRID
-    trials, training = searching.search(settings, examples[0], examples[1], None, dev, *grid, folds)
+    trials, training = searching.search(settings, *examples, dev, *grid, folds)
     rows = [[f"{t.c1:g}", f"{t.c2:g}", f"{t.f1:.2%}", f"{t.accuracy:.2%}"] for t in trials]
     _log.info(Table(["c1", "c2", "F1", "accuracy"], rows).text())
     _log.info(f"Chose --c1 {trials[0].c1:g} --c2 {trials[0].c2:g}.")
@@ -256,10 +258,11 @@ def train(
     if segment and (partial or not with_labels or scheme != "auto"):
         raise InputError("--segment takes its labels, and their scheme, from the spaces")
     check_output(output, corpus, dev, Path(template) if template else None, vectors)
-    widest = files.widest(earlier) if earlier else None
-    block = read_corpus(corpus, format, encoding, widest, segment)
+    expected = files.expected_by(earlier) if earlier else Expected(as_words=segment)
+    block = read_corpus(corpus, format, encoding, expected)
     block.is_partial = partial
-    dev_block = read_corpus(dev, format, encoding, widest, segment) if dev else None
+    expected = expected._replace(attributes=block.format == "crfsuite")
+    dev_block = read_corpus(dev, format, encoding, expected) if dev else None
 
     def learn(sequences: Sequences, gold: Any, dev: Any) -> Training:
         defaults = feature_settings(sequences, template, segment)
@@ -267,8 +270,8 @@ def train(
             defaults.pop("template", None)
         settings = models.settings_for(model, defaults | _respelled(typed, gold, earlier))
         if search:
-            return _search(settings, (sequences, gold), dev, c1, c2, folds)
-        return models.train(settings, sequences, gold, dev, earlier)
+            return _search(settings, (sequences, gold, block.weights), dev, c1, c2, folds)
+        return models.train(settings, sequences, gold, block.weights, dev, earlier)
 
     asked = asked_reading(label_column, columns)
     training, reading = files.learn_from(learn, asked, block, dev_block, earlier, with_labels)

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from crfkit._native.jit import Array, kernel, step
+from crfkit._native.jit import Array, kernel, step, strict_step
 from crfkit._native.strings import scramble
 from crfkit._native.vectors import at, prefetch
 
@@ -39,6 +39,8 @@ class Space(NamedTuple):
     values: Array
     scales: Array
     shifts: Array
+    is_faithful: bool = False
+    """Whether to find the very vertices that Krähenbühl and Koltun's code does, with no shifts."""
 
     def centred(self, valid: Array, first: int = 0) -> Array:
         """(features, points) from the `first` on, in float32: less their mean, and 0 if masked."""
@@ -99,24 +101,51 @@ def _read_features(space: Space, first: int, count: int, features: Array) -> Non
 
 
 @step
-def _find_simplices(
-    features: Array, matrix: Array, shift: Array, steps: Array, reals: Array, keys: Array
-) -> None:
-    """Fill `keys` and the weights `reals[0]`. Corner a < d is the one reached along axis a."""
-    n_dims, fractions, next_fractions = len(matrix), reals[0], reals[1]
+def _embed(features: Array, matrix: Array, shift: Array, places: Array) -> None:
+    for a in range(len(matrix)):
+        start = shift[a]
+        for i in range(BLOCK):
+            places[a, i] = start
+        for b in range(len(matrix)):
+            factor = matrix[a, b]
+            for i in range(BLOCK):
+                places[a, i] += factor * features[b, i]
+
+
+@strict_step
+def _embed_in_float32(features: Array, scales: Array, places: Array) -> None:
+    """`_embed` times d + 1, rounded as the original is.
+
+    Near a simplex's face, rounding decides which vertex exists, and the blur runs through it.
+    """
+    n_dims = len(scales)
+    places[0] = 0  # The sum of the terms so far, which ends as coordinate 0.
+    for a in range(n_dims, 0, -1):
+        factor = np.float32(np.float32(math.sqrt(2 / 3) * (n_dims + 1)) / math.sqrt(a * (a + 1)))
+        width = np.float32(1 / scales[a - 1])
+        for i in range(BLOCK):
+            term, total = np.float32(features[a - 1, i]) / width * factor, np.float32(places[0, i])
+            places[a, i], places[0, i] = total - np.float32(a) * term, total + term
+    for a in range(n_dims):
+        for i in range(BLOCK):
+            places[a, i] -= places[n_dims, i]
+
+
+@step
+def _find_simplices(unit: int, steps: Array, reals: Array, keys: Array) -> None:
+    """Fill `keys`, and turn the places in `reals[0]`, in this `unit`, into weights.
+
+    Corner a < d is the one reached along axis a.
+    """
+    n_dims, fractions, next_fractions = len(steps) - 1, reals[0], reals[1]
+    per_unit = 1 / unit
     for i in range(BLOCK):
         keys[n_dims, i], fractions[n_dims, i], next_fractions[n_dims, i] = 0, 1, 0
     for a in range(n_dims):
-        start, key_step = shift[a], steps[a]
+        key_step = steps[a]
         for i in range(BLOCK):
-            fractions[a, i] = start
-        for b in range(n_dims):
-            factor = matrix[a, b]
-            for i in range(BLOCK):
-                fractions[a, i] += factor * features[b, i]
-        for i in range(BLOCK):
-            whole = np.floor(fractions[a, i])
-            fractions[a, i] -= whole
+            whole = np.floor(fractions[a, i] if unit == 1 else fractions[a, i] / unit)
+            fractions[a, i] = (fractions[a, i] - whole * unit) * per_unit  # Ties stay ties.
             keys[n_dims, i] += np.uint64(np.int64(whole)) * key_step
     for a in range(n_dims):
         key_step = steps[a]
@@ -193,7 +222,11 @@ def locate(
             return block, n_rows
         is_valid = valid[block * BLOCK : (block + 1) * BLOCK]
         _read_features(space, block * BLOCK, len(is_valid), reals[2])
-        _find_simplices(reals[2], matrix, shift, steps, reals, wanted)
+        if space.is_faithful:
+            _embed_in_float32(reals[2], space.scales, reals[0])
+        else:
+            _embed(reals[2], matrix, shift, reals[0])
+        _find_simplices(len(steps) if space.is_faithful else 1, steps, reals, wanted)
         for corner in range(len(steps)):
             rows, shares = corners[block, column + corner], weights[block, column + corner]
             _first_probes(wanted[corner], slots, rows)

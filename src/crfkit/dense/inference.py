@@ -31,6 +31,7 @@ class Schedule:
     stencil: Stencil | None = None
     origin: Sequence[int] = ()
     """Where the grid is in a larger one."""
+    pooling_error: float = pooling.MAX_ERROR
 
     def __post_init__(self) -> None:
         whole_number("iterations", self.iterations, 0, MAX_ITERATIONS)
@@ -102,11 +103,11 @@ def solve(
     n_classes, n_threads = len(unary.values), schedule.n_threads
     budget.take(4 * valid.size * (n_classes + 2))
     weights = [abs(term.coupling) for term in terms if isinstance(term.coupling, float)]
-    if schedule.normalised and len(weights) == len(terms):
-        pooled = pooling.pool(unary, valid.ravel(), sum(weights), n_threads)
+    if schedule.pooling_error and schedule.normalised and len(weights) == len(terms):
+        pooled = pooling.pool(unary, valid.ravel(), sum(weights), schedule.pooling_error, n_threads)
         if pooled:
             state, report = _iterate(pooled.unary, valid, terms, schedule, budget.less(pooled.size))
-            if pooled.was_harmless(state, sum(weights)):
+            if pooled.was_harmless(state, sum(weights), schedule.pooling_error):
                 return _result(pooled.expand(state, n_threads), report, valid)
             del state, pooled
     return _result(*_iterate(unary, valid, terms, schedule, budget), valid)

@@ -58,6 +58,11 @@ def find_vertices(
         )
         budget.take(cost * (n_rows - len(keys)))
         keys, counts = vertices.keys[:n_rows], vertices.counts[:n_rows]
+    if space.is_faithful and blocks.start == 0 and len(valid) % 4:
+        # The original takes four points at a time, and fills up with points at the origin.
+        origin = np.append(np.uint64(0), embedding.key_steps(n_dims)[:-1]).cumsum()
+        keys = np.append(keys, [key for key in origin if key not in keys] or keys[:0])
+        counts = np.pad(counts, (0, len(keys) - len(counts)))
     return keys, counts
 
 

@@ -25,7 +25,8 @@ def is_normalised(normalization: str) -> bool:
 
 
 def _suits_grid(space: Space) -> bool:
-    return not space.values.size and min(space.scales) * grid.WIDEST.get(len(space.sizes), 0) >= 1
+    is_positional = not (space.values.size or space.is_faithful)
+    return is_positional and min(space.scales) * grid.WIDEST.get(len(space.sizes), 0) >= 1
 
 
 def _times(coupling: float | Array, values: Array) -> Array:

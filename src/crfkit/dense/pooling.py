@@ -85,9 +85,9 @@ class Pooled(NamedTuple):
     def size(self) -> int:
         return 2 * self.unary.values.nbytes
 
-    def was_harmless(self, state: State, weight: float) -> bool:
+    def was_harmless(self, state: State, weight: float, error: float) -> bool:
         peak = float(state.marginals[-1].max())
-        return peak < 0.1 and weight * peak**2 <= MAX_ERROR
+        return peak < 0.1 and weight * peak**2 <= error
 
     def expand(self, state: State, n_threads: int) -> State:
         marginals = aligned_empty(self.whole.values.shape)
@@ -106,12 +106,13 @@ class Pooled(NamedTuple):
         map_items(run, bands(len(self.valid), n_threads), n_threads)
 
 
-def pool(unary: Unary, valid: Array, weight: float, n_threads: int) -> Pooled | None:
+def pool(unary: Unary, valid: Array, weight: float, error: float, n_threads: int) -> Pooled | None:
     """The same problem with fewer classes, unless too few are unlikely to save any work."""
     n_classes = len(unary.values)
     if n_classes <= 4:
         return None
     limit = min(_LARGEST_POOL, 0.03 + 0.04 * weight)  # Heavy terms shrink the pool's marginal.
+    limit *= (error / MAX_ERROR) ** 0.25
     planes = np.zeros((2 * n_classes + 1, BLOCK), np.float32)
     stride = len(valid) // (BLOCK * _SAMPLED_BLOCKS) | 1
     _find_peaks(unary, valid, stride, planes[n_classes:], planes[:n_classes])
@@ -122,7 +123,7 @@ def pool(unary: Unary, valid: Array, weight: float, n_threads: int) -> Pooled | 
         groups = np.full(n_classes, width - 1)
         groups[np.sort(np.argsort(-peaks)[: width - 1])] = np.arange(width - 1)
         pooled = Pooled(
-            unary, valid, groups, unary._replace(values=aligned_empty((width, len(valid))))
+            unary, valid, groups, Unary(aligned_empty((width, len(valid))), unary.floor)
         )
         pooled.regroup(pooled.unary.values, unary.values[:0], n_threads)
         if pooled.unary.values[-1].max() <= limit:

@@ -33,6 +33,8 @@ class Unary(NamedTuple):
     """P as (classes, points), up to a factor for each point."""
     floor: float
     """No class counts as less probable than this times its point's likeliest."""
+    is_log: bool = False
+    """Whether the values are log P instead, which a sweep takes with no floor."""
 
 
 class State(NamedTuple):
@@ -67,6 +69,10 @@ def read_priors(unary: Unary, valid: Array, block: int, priors: Array, present: 
     read_presence(valid, block, present)
     read_block(unary.values, block, priors)
     for i in range(0, BLOCK, lanes(RUN)):
+        if unary.is_log:
+            top = highest(priors, i)
+            for k in range(len(priors)):
+                store(priors, (k, i), exp(load(priors, (k, i), RUN) - top))
         scale = load(present, i, RUN) / maximum(highest(priors, i), _TINY)
         for k in range(len(priors)):
             prior = maximum(load(priors, (k, i), RUN) * scale, np.float32(unary.floor))
@@ -92,6 +98,13 @@ def _softmax(scores: Array, priors: Array, lowest: float, present: Array, labels
         store(labels, i, label)
 
 
+@step
+def _add_block(planes: Array, first: int, count: int, scores: Array) -> None:
+    for k in range(len(planes)):
+        for i in range(count):
+            scores[k, i] += at(planes, (k, first + i))
+
+
 @kernel
 def sweep(
     band: Band,
@@ -111,8 +124,8 @@ def sweep(
     scores, priors = band.planes[:n_classes], band.spare[:n_classes]
     confidences, labels, drift = band.spare[-1], band.spare[-2], band.spare[-3]
     # A class this far behind is negligible, and further on lie subnormal numbers, which are slow.
-    lowest, n_changed = math.log(unary.floor) - 25, 0
-    drift[:] = 0
+    lowest, n_changed = -40.0 if unary.is_log else math.log(unary.floor) - 25, 0
+    drift[:], priors[:] = 0, 1
     for block in range(band.first_block, band.last_block):
         first = block * BLOCK
         count = min(BLOCK, n_points - first)
@@ -123,10 +136,12 @@ def sweep(
             slice_block(band, block, state.marginals if splats else unary.values, tile)
         else:
             scores[:] = 0
-        for k in range(len(local_scores)):
-            for i in range(count):
-                scores[k, i] += at(local_scores, (k, first + i))
-        read_priors(unary, valid, block, priors, confidences)
+        _add_block(local_scores, first, count, scores)
+        if unary.is_log:
+            read_presence(valid, block, confidences)
+            _add_block(unary.values, first, count, scores)
+        else:
+            read_priors(unary, valid, block, priors, confidences)
         _softmax(scores, priors, lowest, confidences, labels)
         write_block(scores, block, state.marginals)
         for i in range(count):

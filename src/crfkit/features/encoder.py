@@ -20,6 +20,7 @@ from crfkit.features.lexicon import Lexicon
 from crfkit.features.sequences import Sequences
 from crfkit.features.template import MAX_CHARACTERS, Template, parse_template
 from crfkit.features.tokens import TokenStrings, as_table, read_tokens
+from crfkit.formats.blocks import Attributes
 from crfkit.formats.text import read_text
 
 InputKind: TypeAlias = Literal["attributes", "template", "dense", "sparse", "none"]
@@ -57,6 +58,8 @@ class Encoder:
     vectors: dict[str, int] = field(default_factory=dict)
     """The name and length of each array that feature dicts hold."""
     lexicon: Lexicon = field(default_factory=Lexicon)
+    attributes_on_steps: bool = False
+    """Whether a token's attributes are also those of the step into it, as Wapiti's can be."""
 
     @classmethod
     def for_training(cls, sequences: Sequences, template: TemplateSource) -> "Encoder":
@@ -135,11 +138,16 @@ class Encoder:
             raise InputError(
                 "this model was not trained with a template, so it cannot read columns", token=0
             )
+        if isinstance(sequences.content, Attributes) and self.kind != "attributes":
+            raise InputError("this model reads matrices, not attributes", token=0)
         if self.kind == "dense":
             vectors = matrices.dense_rows(sequences, self.n_columns)
             return Features(offsets, Occurrences.none(n_tokens), None, vectors)
         if self.kind == "sparse":
             token_offsets, names, values = matrices.sparse_rows(sequences, self.n_columns)
+        elif isinstance(sequences.content, Attributes):
+            token_offsets, names, values = sequences.content
+            vectors = np.zeros((n_tokens, self.n_dimensions), np.float32)
         else:
             read = read_tokens(
                 list(itertools.chain.from_iterable(sequences.content)), as_rows=False
@@ -149,7 +157,8 @@ class Encoder:
                 vectors = self._vectors(read, grow)
         if grow:  # Training keeps these, and most values are 1.
             values = ALL_ONES if (values == 1).all() else values.copy()
-        return Features(offsets, Occurrences(token_offsets, ids_of(names), values), None, vectors)
+        states = Occurrences(token_offsets, ids_of(names), values)
+        return Features(offsets, states, states if self.attributes_on_steps else None, vectors)
 
     @functools.cached_property
     def _expander(self) -> Expander:

@@ -5,6 +5,7 @@ the ids that its macros select. Only a combination that is new to the batch is s
 attribute name, the same name that CRF++ would give it.
 """
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +14,9 @@ from crfkit._native.jit import Array, kernel, step
 from crfkit._native.strings import SLACK, Strings, StringTable, append, scramble
 from crfkit._native.vectors import at
 from crfkit.features.lexicon import BANDS, Lexicon
-from crfkit.features.template import Template
+from crfkit.features.template import Template, View
 from crfkit.features.tokens import read_tokens
+from crfkit.features.transforms import as_wapiti
 
 _COLUMN, _VIEW, _ROW, _ABSOLUTE, _LITERAL_AFTER = range(5)
 
@@ -27,8 +29,10 @@ class Expanded(NamedTuple):
 
 
 @step
-def _select(offsets: Array, cells: Array, pieces_of: Array, macro: Array, selected: Array) -> None:
-    """The piece that one macro gives each token. The first pieces are _B-1, _B+1, _B-2..."""
+def _select(
+    offsets: Array, cells: Array, pieces_of: Array, marks: Array, macro: Array, selected: Array
+) -> None:
+    """The piece that one macro gives each token. The `marks` are those of _B-1, _B+1, _B-2..."""
     row, absolute = macro[_ROW], macro[_ABSOLUTE]
     for sequence in range(len(offsets) - 1):
         first, last = offsets[sequence], offsets[sequence + 1]
@@ -37,9 +41,9 @@ def _select(offsets: Array, cells: Array, pieces_of: Array, macro: Array, select
             if absolute:
                 source = last + row if row < 0 else first + row - 1
             if source < first:
-                selected[t] = 2 * (first - source - 1)
+                selected[t] = at(marks, 2 * (first - source - 1))
             elif source >= last:
-                selected[t] = 2 * (source - last) + 1
+                selected[t] = at(marks, 2 * (source - last) + 1)
             else:
                 selected[t] = at(pieces_of, at(cells, source))
 
@@ -61,6 +65,7 @@ def _expand(
     cells: Array,
     pieces_of: Array,
     view_starts: Array,
+    marks: Array,
     lines: Array,
     macros: Array,
     data: Array,
@@ -88,7 +93,7 @@ def _expand(
         for m in range(n_macros):
             macro = macros[first_macro + m]
             view = pieces_of[view_starts[macro[_VIEW]] :]
-            _select(offsets, cells[macro[_COLUMN]], view, macro, selected[m])
+            _select(offsets, cells[macro[_COLUMN]], view, marks[macro[_VIEW]], macro, selected[m])
             combinations *= radix
             for t in range(len(keys)):
                 keys[t] = keys[t] * radix + selected[m, t]
@@ -119,7 +124,7 @@ class Expander:
     """A template compiled to index arrays. Its state lines come first, then its edge lines."""
 
     def __init__(self, template: Template, lexicon: Lexicon) -> None:
-        self._lexicon = lexicon
+        self._lexicon, self._dialect = lexicon, template.dialect
         lines = template.state_lines + template.edge_lines
         macros = [macro for line in lines for macro in line.macros]
         # Views whose results are Python strings come last, to be interned in one call.
@@ -128,10 +133,13 @@ class Expander:
         self._columns = sorted({view.column for view in views})
 
         reach = 1 + max(abs(macro.row) for macro in macros)
-        fixed = [f"_B{sign}{distance}" for distance in range(1, reach + 1) for sign in "-+"]
-        fixed += [literal for line in lines for literal in line.literals]
-        piece = {text: number for number, text in enumerate(dict.fromkeys(fixed))}
-        self._fixed = Strings.from_list(list(piece))
+        marks = [self._boundary_marks(view, reach) for view in views]
+        literals = {text: self._encode(text) for line in lines for text in line.literals}
+        fixed = dict.fromkeys(itertools.chain(*marks, literals.values()))
+        number = {text: index for index, text in enumerate(fixed)}
+        piece = {text: number[encoded] for text, encoded in literals.items()}
+        self._fixed = Strings.from_bytes(list(fixed))
+        self._marks = np.array([[number[mark] for mark in row] for row in marks], np.int32)
 
         firsts = np.cumsum([0, *(len(line.macros) for line in lines)])
         self._lines = np.array(
@@ -177,6 +185,7 @@ class Expander:
                 cells,
                 pieces_of,
                 np.cumsum([0, *sizes]),
+                self._marks,
                 self._lines,
                 self._macros,
                 *pieces.strings,
@@ -191,10 +200,27 @@ class Expander:
                 return Expanded(Strings.packed(names, name_ends[: count + 1]), index)
             capacity *= 4
 
+    def _encode(self, text: str) -> bytes:
+        return text.encode(self._dialect.encoding, "replace")
+
+    def _as_wapiti(self, view: View, values: list[bytes]) -> list[bytes]:
+        return list(map(as_wapiti(view.command, self._encode(view.argument)), values))
+
+    def _boundary_marks(self, view: View, reach: int) -> list[bytes]:
+        places = list(itertools.product(range(1, reach + 1), "-+"))
+        if self._dialect.tool != "wapiti":
+            return [f"_B{sign}{distance}".encode() for distance, sign in places]
+        marks = [f"_x{sign}{distance if distance < 5 else '#'}" for distance, sign in places]
+        return self._as_wapiti(view, list(map(self._encode, marks)))
+
     def _intern_views(
         self, distinct: dict[int, Strings], pieces: StringTable, is_training: bool
     ) -> Array:
         """For each view in turn, the piece that each of its column's values becomes."""
+        if self._dialect.tool == "wapiti":
+            raw = {c: list(map(self._encode, values.tolist())) for c, values in distinct.items()}
+            results = [self._as_wapiti(view, raw[view.column]) for view in self._views]
+            return pieces.add(Strings.from_bytes(list(itertools.chain(*results))))
         ids, texts, transformed = [], {}, []
         for view in self._views:
             if view.command == "x":

@@ -101,7 +101,7 @@ class FeatureFunctions:
         pairs = [[label for label in labels for _ in labels], labels * n]
         states, edges = _Values(), _Values()
         for index, length in enumerate(np.diff(sequences.offsets).tolist()):
-            x = sequences.content[index]
+            x = sequences.tokens(index)
             try:
                 for i in range(length):
                     for number, (name, is_pair) in enumerate(self.reads_pair.items()):

@@ -8,7 +8,7 @@ from crfkit._native.jit import Array, kernel
 from crfkit._native.strings import SLACK, Strings, with_slack
 from crfkit.errors import InputError
 from crfkit.features.sequences import Sequences, is_sparse
-from crfkit.features.tokens import MAX_VALUE
+from crfkit.formats.blocks import MAX_VALUE
 
 _ZERO = ord("0")
 
@@ -49,7 +49,8 @@ def _matrices(sequences: Sequences, n_columns: int) -> list[Any]:
     """Each sequence that has tokens as a dense or a CSR matrix, with errors counting all tokens."""
     matrices = []
     edges = sequences.offsets.tolist()
-    for rows, first, last in zip(sequences.content, edges, edges[1:], strict=False):
+    content: Any = sequences.content
+    for rows, first, last in zip(content, edges, edges[1:], strict=False):
         if first == last:
             continue
         try:

@@ -10,6 +10,7 @@ from crfkit._native.jit import Array
 from crfkit._native.offsets import offsets_of
 from crfkit._native.strings import Strings
 from crfkit.errors import InputError
+from crfkit.formats.blocks import Attributes
 
 TokenKind = Literal["word", "list", "dict", "dense", "sparse"]
 
@@ -17,8 +18,8 @@ TokenKind = Literal["word", "list", "dict", "dense", "sparse"]
 class Sequences(NamedTuple):
     offsets: Array
     """Sequence s has the tokens from `offsets[s]` to `offsets[s + 1]`."""
-    content: list[Any] | Strings
-    """Python sequences, or a file's cells with (tokens, columns) indices."""
+    content: list[Any] | Strings | Attributes
+    """Python sequences, or a file's cells with (tokens, columns) indices, or its attributes."""
 
     def part(self, run: slice) -> "Sequences":
         offsets = self.offsets[run.start : run.stop + 1]
@@ -26,12 +27,15 @@ class Sequences(NamedTuple):
             data, starts, ends = self.content
             tokens = slice(offsets[0], offsets[-1])
             return Sequences(offsets - offsets[0], Strings(data, starts[tokens], ends[tokens]))
+        if isinstance(self.content, Attributes):
+            return Sequences(offsets - offsets[0], self.content.part(offsets[0], offsets[-1]))
         return Sequences(offsets - offsets[0], self.content[run])
 
     def tokens(self, index: int) -> Any:
         """One sequence as Python objects."""
-        if not isinstance(content := self.part(slice(index, index + 1)).content, Strings):
-            return content[0]
+        content = self.part(slice(index, index + 1)).content
+        if not isinstance(content, Strings):
+            return content.dicts() if isinstance(content, Attributes) else content[0]
         cells, width = content.take(slice(None)).tolist(), content.starts.shape[1]
         return [cells[first : first + width] for first in range(0, len(cells), width)]
 
@@ -50,7 +54,7 @@ class Sequences(NamedTuple):
         return isinstance(token, Mapping | Set) if kind == "dict" else not hasattr(token, "_fields")
 
     def _first_sequence(self) -> Any:
-        return self.content[int(np.searchsorted(self.offsets, 0, "right")) - 1]
+        return self.tokens(int(np.searchsorted(self.offsets, 0, "right")) - 1)
 
     def first_token(self) -> tuple[TokenKind, int]:
         """The first token's kind, and its number of columns. There must be a token."""

@@ -56,6 +56,14 @@ class Line(NamedTuple):
     macros: tuple[Macro, ...]
 
 
+class Dialect(NamedTuple):
+    """Whose rules a template follows. Another tool's lines are taken exactly as they stand."""
+
+    tool: str = "crfkit"
+    encoding: str = "utf-8"
+    """Of the bytes that Wapiti's patterns match, and that name its attributes."""
+
+
 @dataclass(frozen=True)
 class Template:
     text: str
@@ -63,8 +71,9 @@ class Template:
     state_lines: tuple[Line, ...]
     edge_lines: tuple[Line, ...]
     """The B and * lines that read the input."""
-    has_transitions: bool
-    """Whether a B or * line without macros asks for plain label transitions."""
+    plain_edges: tuple[str, ...]
+    """The B and * lines without macros, which ask for plain label transitions."""
+    dialect: Dialect
 
     @functools.cached_property
     def n_columns(self) -> int:
@@ -103,7 +112,7 @@ def _parse_macro(text: str, position: int) -> tuple[Macro, int]:
     return Macro(view, int(match["row"]), bool(match["absolute"])), match.end()
 
 
-def _parse_line(number: int, text: str) -> Line:
+def _parse_line(number: int, text: str, has_comments: bool) -> Line:
     if text[0] not in "UuBb*":
         raise InputError(f"a template line starts with U, B, * or #, not {text!r:.40}")
     literals: list[str] = []
@@ -112,7 +121,7 @@ def _parse_line(number: int, text: str) -> Line:
     while True:
         literal = text[position:].partition("%")[0]
         position += len(literal)
-        comment = _COMMENT.search(literal)
+        comment = has_comments and _COMMENT.search(literal)
         if comment or position == len(text):
             literals.append(literal[: comment.start()].rstrip() if comment else literal)
             return Line(number, tuple(literals), tuple(macros))
@@ -121,15 +130,19 @@ def _parse_line(number: int, text: str) -> Line:
         macros.append(macro)
 
 
-def parse_template(text: str, origin: str = "template") -> Template:
+def parse_template(text: str, origin: str = "template", dialect: Dialect | None = None) -> Template:
     """Parse a template. `origin` names it in errors."""
-    states, edges, has_transitions = [], [], False
-    for number, source in enumerate(re.split(r"\r\n|\r|\n", text.removeprefix("\ufeff")), 1):
-        source = source.strip()
+    states, edges, plain_edges, sources = [], [], [], text.split("\n")
+    dialect = dialect or Dialect()
+    if is_own := dialect.tool == "crfkit":
+        sources = list(map(str.strip, re.split(r"\r\n|\r|\n", text.removeprefix("\ufeff"))))
+    for number, source in enumerate(sources, 1):
         if not source or source.startswith("#"):
             continue
         try:
-            line = _parse_line(number, source)
+            line = _parse_line(number, source, is_own)
+            if not is_own and any(m.view.command not in "xtmXTM" for m in line.macros):
+                raise InputError(f"{dialect.tool} has no such macro")
         except InputError as error:
             raise InputError(f"{origin}:{number}: {error}") from None
         if source[0] in "Uu*":
@@ -138,7 +151,7 @@ def parse_template(text: str, origin: str = "template") -> Template:
             if line.macros:
                 edges.append(line)
             else:
-                has_transitions = True
+                plain_edges.append(line.literals[0])
     if not any(line.macros for line in states + edges):
         raise InputError(f"{origin}: no line reads the input, as U00:%x[0,0] would")
-    return Template(text, origin, tuple(states), tuple(edges), has_transitions)
+    return Template(text, origin, tuple(states), tuple(edges), tuple(plain_edges), dialect)

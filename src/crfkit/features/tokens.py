@@ -16,9 +16,9 @@ from crfkit._native.jit import Array, kernel_with_gil, step
 from crfkit._native.strings import SLACK, Strings
 from crfkit.errors import InputError, plural
 from crfkit.features.sequences import Sequences
+from crfkit.formats.blocks import MAX_VALUE, Attributes
 
 MAX_DEPTH = 16
-MAX_VALUE = 1e15  # Its square still fits in float32.
 
 _NUMBER_TYPES = (float, int, np.float64, np.float32, np.int64, np.bool_, np.int32, np.float16)
 _ADDRESSES = np.array([*map(id, (list, tuple, np.ndarray, True, False, *_NUMBER_TYPES))])
@@ -264,6 +264,8 @@ def as_table(sequences: Sequences, n_columns: int, needed: int | None) -> String
         if needed is not None and width < needed:
             raise InputError(f"the model reads {needed} columns, not {width}", token=0)
         return sequences.content
+    if isinstance(sequences.content, Attributes):
+        raise InputError("this model reads words or columns, not attributes", token=0)
     read = read_tokens(list(itertools.chain.from_iterable(sequences.content)), as_rows=True)
     widths = read.offsets[1:] - read.offsets[:-1]
     expected = n_columns if needed is None else min(max(needed, int(widths[0])), n_columns + 1)

@@ -23,10 +23,19 @@ _CLASSES = {
     "u": r"\p{Lu}",
     "w": r"\p{L}\p{Nd}",
 }
+_ASCII_CLASSES = {
+    "a": "A-Za-z",
+    "d": "0-9",
+    "l": "a-z",
+    "p": r"!-/:-@\[-`{-~",
+    "s": r"\t-\r ",
+    "u": "A-Z",
+    "w": "A-Za-z0-9",
+}
 _ATOM = re.compile(r"(\\.|[^*?\\])([*?]?)", re.DOTALL)
 
 
-def _compile_pattern(pattern: str) -> regex.Pattern[str]:
+def _translate(pattern: str, classes: dict[str, str]) -> str:
     """Translate Wapiti's dialect, where only . * ? ^ $ and \\ are special and * is lazy."""
     position = int(pattern.startswith("^"))
     translated = r"\A" * position
@@ -38,13 +47,13 @@ def _compile_pattern(pattern: str) -> regex.Pattern[str]:
         if not match:
             raise InputError(f"in the pattern {pattern!r}, {pattern[position]} repeats nothing")
         atom, repeat = match.groups()
-        if len(atom) == 2 and atom[1].lower() in _CLASSES:
-            translated += f"[{'^' * atom[1].isupper()}{_CLASSES[atom[1].lower()]}]"
+        if len(atom) == 2 and atom[1].lower() in classes:
+            translated += f"[{'^' * atom[1].isupper()}{classes[atom[1].lower()]}]"
         else:
             translated += "." if atom == "." else regex.escape(atom[-1])
         translated += "*?" if repeat == "*" else repeat
         position = match.end()
-    return regex.compile(translated, regex.DOTALL)
+    return translated
 
 
 class _CharacterClasses(dict[int, str]):
@@ -89,7 +98,22 @@ def for_command(command: str, argument: str) -> Transform:
             raise InputError("a prefix or suffix needs at least one character")
         part = slice(size) if command == "p" else slice(-size, None)
         return lambda values: [value[part] for value in values]
-    search = _compile_pattern(argument).search
+    search = regex.compile(_translate(argument, _CLASSES), regex.DOTALL).search
     if command == "t":
         return lambda values: ["true" if match else "false" for match in map(search, values)]
     return lambda values: [match[0] if match else "" for match in map(search, values)]
+
+
+@functools.lru_cache(maxsize=1024)
+def as_wapiti(command: str, argument: bytes) -> Callable[[bytes], bytes]:
+    """The transform of %x, %t or %m as Wapiti itself has it: on bytes, with ASCII's classes."""
+    if command.isupper():
+        inner = as_wapiti(command.lower(), argument)
+        return lambda value: inner(value).lower()
+    if command == "x":
+        return lambda value: value
+    pattern = _translate(argument.decode("latin-1"), _ASCII_CLASSES).encode("latin-1")
+    search = re.compile(pattern, re.DOTALL).search
+    if command == "t":
+        return lambda value: b"true" if search(value) else b"false"
+    return lambda value: match[0] if (match := search(value)) else b""

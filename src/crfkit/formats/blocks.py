@@ -1,11 +1,15 @@
 """What the readers of all corpus formats take and give."""
 
+import itertools
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from crfkit._native.jit import Array
 from crfkit._native.strings import Strings
+
+MAX_VALUE = 1e15
+"""Of a feature. Its square still fits in float32."""
 
 
 @dataclass(frozen=True)
@@ -21,9 +25,31 @@ class Reading:
     """How many columns the file has."""
 
 
+class Attributes(NamedTuple):
+    """Token t has the names and float32 values from `offsets[t]` to `offsets[t + 1]`."""
+
+    offsets: Array
+    names: Strings
+    values: Array
+
+    def part(self, first: int, last: int) -> "Attributes":
+        offsets = self.offsets[first : last + 1]
+        own = slice(offsets[0], offsets[-1])
+        return Attributes(offsets - offsets[0], self.names.take(own), self.values[own])
+
+    def dicts(self) -> list[dict[str, float]]:
+        pairs = list(zip(self.names.tolist(), self.values.tolist(), strict=True))
+        tokens: list[dict[str, float]] = []
+        for first, last in itertools.pairwise(self.offsets.tolist()):
+            tokens.append({})
+            for name, value in pairs[first:last]:
+                tokens[-1][name] = tokens[-1].get(name, 0) + value
+        return tokens
+
+
 class Selection(NamedTuple):
-    tokens: list[Any] | Strings
-    """Python sequences, or cells with (tokens, columns) indices."""
+    tokens: list[Any] | Strings | Attributes
+    """Python sequences, cells with (tokens, columns) indices, or attributes."""
     labels: list[Any] | Strings | None
     reading: Reading
     """The choices that were made, for a model to remember."""
@@ -49,6 +75,8 @@ class Block(ABC):
     n_lines: int
     is_partial = False
     """Whether its labels may be sets or be missing."""
+    weights: Array | None = None
+    """Each sequence's weight in training, if the file gives any."""
     offsets: Array
     """Sequence s has the tokens from `offsets[s]` to `offsets[s + 1]`."""
 

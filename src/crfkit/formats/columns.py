@@ -11,7 +11,7 @@ from crfkit._native.strings import Strings
 from crfkit.errors import InputError, plural
 from crfkit.formats.blocks import Reading, Selection
 from crfkit.formats.fields import Layout, Lines, split_lines
-from crfkit.formats.tables import TableBlock, format_marginals
+from crfkit.formats.tables import TableBlock, with_marginals
 
 MAX_COLUMNS = 1000
 
@@ -124,9 +124,7 @@ class ColumnBlock(TableBlock):
     def _edits(
         self, reading: Reading, labels: list[str], ids: Array, marginals: Array | None
     ) -> tuple[Strings, Strings]:
-        if marginals is not None:
-            rows = zip(ids.tolist(), format_marginals(labels, marginals, "\t"), strict=True)
-            labels, ids = [f"{labels[label]}\t{row}" for label, row in rows], np.arange(len(ids))
+        labels, ids = with_marginals(labels, ids, marginals)
         lines, ends, ids = self._with_docstarts(ids, outside=len(labels))
         labels = [*labels, "O"]
         inserts = ["\t" + label for label in labels]

@@ -14,9 +14,10 @@ import numpy as np
 from crfkit._native.jit import Array
 from crfkit.errors import InputError
 
-VERSION = 2
+VERSION = 3
+MAX_WEIGHT = 1e15  # Times the largest feature value, it leaves room for sums in float32.
+MAGIC = b"\x89CRFKIT\n"
 
-_MAGIC = b"\x89CRFKIT\n"
 _PREFIX = struct.Struct("<8sIIQ")  # Magic, version, the header's length, the file's length.
 _CHECKSUM = struct.Struct("<I")
 _DTYPES = ("|u1", "<u2", "<u4", "<f4")
@@ -32,7 +33,7 @@ def write_container(stream: BinaryIO, header: dict[str, Any], arrays: dict[str, 
         pieces += [array.ravel().view(np.uint8), bytes(-array.nbytes % _ALIGNMENT)]
     size = _PREFIX.size + sum(map(len, pieces)) + _CHECKSUM.size
     checksum = 0
-    for piece in [_PREFIX.pack(_MAGIC, VERSION, len(text), size), *pieces]:
+    for piece in [_PREFIX.pack(MAGIC, VERSION, len(text), size), *pieces]:
         stream.write(piece)
         checksum = zlib.crc32(piece, checksum)
     stream.write(_CHECKSUM.pack(checksum))
@@ -41,7 +42,7 @@ def write_container(stream: BinaryIO, header: dict[str, Any], arrays: dict[str, 
 def read_container(stream: BinaryIO) -> tuple[dict[str, Any], dict[str, Array]]:
     """The header, and read-only arrays. Nothing is allocated that the file does not hold."""
     prefix = stream.read(_PREFIX.size)
-    if not prefix.startswith(_MAGIC):
+    if not prefix.startswith(MAGIC):
         raise InputError("this is not a crfkit model" if prefix else "the model file is empty")
     if len(prefix) < _PREFIX.size:
         raise InputError("the model is truncated")

@@ -7,10 +7,11 @@ import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import cast
+from typing import NamedTuple, cast
 
 from crfkit.errors import InputError
 from crfkit.formats import conllu
+from crfkit.formats.attributes import AttributeBlock, shows_attributes
 from crfkit.formats.blocks import Block
 from crfkit.formats.columns import ColumnBlock, find_layout
 from crfkit.formats.fields import Layout
@@ -18,7 +19,7 @@ from crfkit.formats.jsonl import JsonBlock
 from crfkit.formats.text import stream_text
 from crfkit.formats.words import WordBlock
 
-FORMATS = ("columns", "tsv", "conllu", "jsonl")
+FORMATS = ("columns", "tsv", "conllu", "jsonl", "crfsuite")
 MAX_SEQUENCE_CHARACTERS = 1 << 26
 STANDARD_INPUT = Path("-")
 
@@ -32,18 +33,28 @@ _CONLLU_START = re.compile(
 _THROUGH_LAST_BLANK_LINE = re.compile(r".*\n[ \t]*\n", re.DOTALL)
 
 
+class Expected(NamedTuple):
+    """What a model reads, which helps where a file is too short to show its own form."""
+
+    widest: int | None = None
+    """The most columns, with the label."""
+    as_words: bool = False
+    """Whether it segments words."""
+    attributes: bool = False
+
+
 class _Parser:
     """Remembers a file's format, layout and line number from one block to the next."""
 
     def __init__(
-        self, path: Path, format: str | None, widest: int | None, formats: tuple[str, ...] = FORMATS
+        self, path: Path, format: str | None, expected: Expected, formats: tuple[str, ...] = FORMATS
     ) -> None:
         if format not in (None, *formats):
             raise InputError(f"the format must be one of {', '.join(formats)}, not {format!r}")
         self.name = "standard input" if path == STANDARD_INPUT else str(path)
         self.format = format or _SUFFIXES.get(Path(path.name.lower().removesuffix(".gz")).suffix)
         self.line = 1
-        self._widest = widest
+        self._expected, self._is_guess = expected, False
         self._layout: Layout | None = None
 
     def end_of_sequences(self, text: str, checked: int) -> int:
@@ -59,17 +70,32 @@ class _Parser:
         self.line += block.n_lines
         return block
 
+    def _format_of(self, text: str) -> str:
+        if _JSON_START.match(text):
+            return "jsonl"
+        if _CONLLU_START.match(
+            text
+        ):  # As columns, it would leak its annotations into the features.
+            return "conllu"
+        widest, _, attributes = self._expected
+        if (attributes or widest is None) and shows_attributes(text):
+            return "crfsuite"
+        self._is_guess = attributes and "\t" in text
+        return "crfsuite" if self._is_guess else "columns"
+
     def _block(self, text: str) -> Block:
         if not self.format and text.strip():
-            # Read as plain columns, CoNLL-U would leak its annotations into the features.
-            is_json, is_conllu = _JSON_START.match(text), _CONLLU_START.match(text)
-            self.format = "jsonl" if is_json else "conllu" if is_conllu else "columns"
+            self.format = self._format_of(text)
+        if self.format == "crfsuite":
+            return AttributeBlock(text, self.name, self.line, self._is_guess)
         if self.format == "jsonl":
             return JsonBlock(text, self.name, self.line)
         if self.format == "conllu":
             return conllu.ConlluBlock(text, self.name, self.line)
         only_tabs = self.format == "tsv"
-        self._layout = self._layout or find_layout(text, self.name, only_tabs, self._widest)
+        self._layout = self._layout or find_layout(
+            text, self.name, only_tabs, self._expected.widest
+        )
         return ColumnBlock(text, self.name, self.line, self._layout or Layout(1, only_tabs))
 
 
@@ -77,7 +103,7 @@ class _WordParser(_Parser):
     """Lines of text, or the words of CoNLL-U, for word segmentation."""
 
     def __init__(self, path: Path, format: str | None) -> None:
-        super().__init__(path, format, None, ("text", "conllu"))
+        super().__init__(path, format, Expected(), ("text", "conllu"))
 
     def end_of_sequences(self, text: str, checked: int) -> int:
         if self.format == "conllu" or (not self.format and _CONLLU_START.match(text)):
@@ -121,30 +147,24 @@ def _texts(path: Path, parser: _Parser, encoding: str) -> Iterator[str]:
             yield pending
 
 
-def stream_corpus(
-    path: Path,
-    format: str | None = None,
-    encoding: str = "utf-8",
-    widest: int | None = None,
-    as_words: bool = False,
-) -> Iterator[Block]:
-    """Blocks of whole sequences, each as soon as it has arrived. See `find_layout` for `widest`.
+def _parser(path: Path, format: str | None, expected: Expected | None) -> _Parser:
+    expected = expected or Expected()
+    return _WordParser(path, format) if expected.as_words else _Parser(path, format, expected)
 
-    `as_words` reads it for word segmentation.
-    """
-    parser = _WordParser(path, format) if as_words else _Parser(path, format, widest)
+
+def stream_corpus(
+    path: Path, format: str | None = None, encoding: str = "utf-8", expected: Expected | None = None
+) -> Iterator[Block]:
+    """Blocks of whole sequences, each as soon as it has arrived."""
+    parser = _parser(path, format, expected)
     return map(parser.parse, _texts(path, parser, encoding))
 
 
 def read_corpus(
-    path: Path,
-    format: str | None = None,
-    encoding: str = "utf-8",
-    widest: int | None = None,
-    as_words: bool = False,
+    path: Path, format: str | None = None, encoding: str = "utf-8", expected: Expected | None = None
 ) -> Block:
     """A whole file, which must have tokens."""
-    parser = _WordParser(path, format) if as_words else _Parser(path, format, widest)
+    parser = _parser(path, format, expected)
     block = parser.parse("".join(_texts(path, parser, encoding)))
     if not block.offsets[-1]:
         raise InputError(f"{parser.name}: the file has no tokens")

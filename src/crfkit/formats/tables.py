@@ -12,13 +12,18 @@ from crfkit.formats.fields import Layout, Lines, splice, split_lines
 
 
 class TableBlock(Block):
+    is_ragged = False
+    """Whether tokens may have any number of fields."""
+
     def __init__(self, text: str, name: str, first_line: int, layout: Layout) -> None:
         width = layout.width
         self.name, self.width, self._first_line = name, width, first_line
         self.lines = lines = split_lines(text, layout)
         self.n_lines = len(lines.counts)
         is_token, is_break = self._classify(lines)
-        for line in np.flatnonzero(is_token & (lines.counts != width)).tolist():
+        for line in np.flatnonzero(
+            is_token & (lines.counts != width) & (not self.is_ragged)
+        ).tolist():
             if not lines.text(line).isspace():  # Such as a lone no-break space.
                 hint = "" if layout.on_tabs else " (if tokens hold spaces, use --format tsv)"
                 raise InputError(
@@ -85,3 +90,13 @@ class TableBlock(Block):
 def format_marginals(labels: list[str], marginals: Array, joiner: str) -> list[str]:
     pattern = joiner.join(label.replace("%", "%%") + "/%.6f" for label in labels)
     return [pattern % tuple(row) for row in marginals.tolist()]
+
+
+def with_marginals(
+    labels: list[str], ids: Array, marginals: Array | None
+) -> tuple[list[str], Array]:
+    """Texts, and each token's: its label, and then a column for each of any marginals."""
+    if marginals is None:
+        return labels, ids
+    rows = zip(ids.tolist(), format_marginals(labels, marginals, "\t"), strict=True)
+    return [f"{labels[label]}\t{row}" for label, row in rows], np.arange(len(ids))

@@ -17,24 +17,28 @@ from typing import BinaryIO
 from crfkit.errors import InputError
 
 _READ_BYTES = 1 << 22
-_GZIP_MAGIC = b"\x1f\x8b"
+GZIP_MAGIC = b"\x1f\x8b"
 
 unfinished_outputs: set[Path] = set()
 """For a signal handler to remove."""
 
 
-def _decoder(encoding: str) -> io.IncrementalNewlineDecoder:
+def check_encoding(encoding: str) -> None:
     try:
         "".encode(encoding)  # This also refuses codecs such as base64.
-    except (LookupError, ValueError):
+    except (LookupError, TypeError, ValueError):
         raise InputError(f"{encoding!r} is not a known text encoding") from None
+
+
+def _decoder(encoding: str) -> io.IncrementalNewlineDecoder:
+    check_encoding(encoding)
     return io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
 
 
 def stream_text(stream: io.BufferedReader, name: str, encoding: str) -> Iterator[str]:
     """The text as it arrives, with no byte order mark, and "\\n" for every kind of line end."""
     decoder, line, previous, ended = _decoder(encoding), 1, "\n", False
-    read = gzip.GzipFile(fileobj=stream).read if stream.peek(2)[:2] == _GZIP_MAGIC else stream.read1
+    read = gzip.GzipFile(fileobj=stream).read if stream.peek(2)[:2] == GZIP_MAGIC else stream.read1
     while not ended:
         try:
             data = read(_READ_BYTES)
@@ -71,6 +75,19 @@ def read_text(path: Path, limit: int) -> str:
             if len(text) > limit:
                 raise InputError(f"{path}: over {limit:,} characters is too long")
     return text
+
+
+def check_writable(path: Path) -> None:
+    """Refuse before the work, not after it."""
+    if path.is_dir():
+        raise InputError(f"{path}: this is a folder, not a file")
+    folder = path.resolve().parent
+    if not (
+        os.access(path, os.W_OK)
+        if path.exists()
+        else folder.is_dir() and os.access(folder, os.W_OK)
+    ):
+        raise InputError(f"{path}: cannot write here: is the folder missing or read-only?")
 
 
 @contextlib.contextmanager

@@ -142,7 +142,7 @@ class Design:
     def has_transitions(self) -> bool:
         """Whether plain label transitions get weights."""
         template = self.encoder.template
-        return self.has_boundaries and (not template or template.has_transitions)
+        return self.has_boundaries and (not template or bool(template.plain_edges))
 
     @property
     def has_boundaries(self) -> bool:

@@ -11,8 +11,10 @@ import numpy as np
 from crfkit._native.strings import Strings
 from crfkit.errors import InputError
 from crfkit.features.sequences import Sequences
+from crfkit.formats.attributes import AttributeBlock
 from crfkit.formats.blocks import Block, Reading, Selection
 from crfkit.formats.columns import MAX_COLUMNS, ColumnBlock
+from crfkit.formats.corpus import Expected
 from crfkit.formats.words import LABELS, WordBlock
 from crfkit.models.choices import Choices, as_choices, whole_labels
 from crfkit.models.examples import DevSetError
@@ -44,9 +46,9 @@ def _reading_for(format: str, trained: Reading, n_columns: int) -> Reading:
     return Reading()
 
 
-def widest(tagger: Tagger) -> int | None:
-    """How many columns a column file for this model has, with the label."""
-    return _reading_for("columns", tagger.reading, tagger.n_columns).width
+def expected_by(tagger: Tagger) -> Expected:
+    widest = _reading_for("columns", tagger.reading, tagger.n_columns).width
+    return Expected(widest, tagger.task == "segment", tagger.attribute_table is not None)
 
 
 def _choices(block: Block, selection: Selection, known: list[Any]) -> Labelled | Choices:
@@ -92,6 +94,8 @@ def _gold(block: Block, selection: Selection, known: list[Any]) -> Labelled:
 
 def _select(tagger: Tagger, asked: Reading, block: Block, with_labels: bool) -> Selection:
     trained = _reading_for(block.format, tagger.reading, tagger.n_columns)
+    if isinstance(block, AttributeBlock) and (known := tagger.attribute_table):
+        block.check_guess(known)
     return block.select(asked, trained, with_labels)
 
 

@@ -8,7 +8,8 @@ from crfkit.features.encoder import Encoder, InputKind
 from crfkit.features.functions import FeatureFunctions
 from crfkit.features.lexicon import Lexicon
 from crfkit.features.support import Support
-from crfkit.features.template import parse_template
+from crfkit.features.template import MAX_CHARACTERS, Dialect, parse_template
+from crfkit.formats.text import check_encoding
 from crfkit.models.rules import Rules
 from crfkit.models.settings import LinearKind
 from crfkit.models.storage import (
@@ -43,6 +44,7 @@ def contents(
         "input": encoder.kind,
         "columns": encoder.n_columns,
         "template": encoder.template.text if encoder.template else None,
+        "dialect": encoder.template.dialect if encoder.template else None,
         "vectors": list(encoder.vectors.items()),
         "functions": list(functions.reads_pair.items()),
         "forbidden": rules.forbidden,
@@ -81,12 +83,19 @@ def _encoder(header: dict[str, Any], arrays: dict[str, Array]) -> Encoder:
     template = None
     if kind == "template":
         require(isinstance(header["template"], str), "template")
-        template = parse_template(header["template"], "the model's template")
+        require(len(header["template"]) <= MAX_CHARACTERS, "template")
+        dialect = Dialect(*header.get("dialect") or ())
+        require(dialect.tool in ("crfkit", "crf++", "wapiti"), "dialect")
+        check_encoding(dialect.encoding)
+        template = parse_template(header["template"], "the model's template", dialect)
         template.check_columns(n_columns)
     keys = string_table(arrays, "lexicon")
     lexicon = Lexicon(keys, integers(arrays, "lexicon_counts", len(keys), 2**31))
     require(len(keys) or not (template and template.counted_views), "lexicon")
-    return Encoder(kind, n_columns, template, string_table(arrays, "attribute"), vectors, lexicon)
+    attributes, on_steps = string_table(arrays, "attribute"), "edge_counts" in arrays
+    return Encoder(
+        kind, n_columns, template, attributes, vectors, lexicon, on_steps and not template
+    )
 
 
 def read(
@@ -100,7 +109,7 @@ def read(
     pinned = {tuple(pair): weight for pair, weight in header.get("pinned", ())}
     rules = Rules().extended(header.get("forbidden"), pinned)
     n_attributes = len(encoder.attributes)
-    has_edges = encoder.template and encoder.template.edge_lines and kind != "maxent"
+    has_edges = encoder.template.edge_lines if encoder.template else encoder.attributes_on_steps
     shapes = _label_arrays(kind, n_labels)
     by_label: dict[str, Any] = {name: floats(arrays, name, *shapes[name]) for name in shapes}
     if functions:
@@ -108,7 +117,9 @@ def read(
     weights = ChainWeights.zeros(n_labels, 0, 0)._replace(
         vectors=floats(arrays, "vector_weights", encoder.n_dimensions, n_labels),
         states=_sparse(arrays, "state", n_attributes, n_labels),
-        edges=_sparse(arrays, "edge", n_attributes, n_labels**2) if has_edges else None,
+        edges=_sparse(arrays, "edge", n_attributes, n_labels**2)
+        if has_edges and kind != "maxent"
+        else None,
         **by_label,
     )
     return encoder, weights, functions, rules

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from crfkit._native.jit import Array
+from crfkit._native.strings import StringTable
 from crfkit._native.threads import map_items, thread_count
 from crfkit.chain.batch import Batch
 from crfkit.chain.local import normalise
@@ -87,6 +88,10 @@ class LinearTagger(Tagger):
         return self.encoder.n_columns
 
     @property
+    def attribute_table(self) -> StringTable | None:
+        return self.encoder.attributes if self.encoder.kind == "attributes" else None
+
+    @property
     def chain_weights(self) -> tuple[Array, Array, Array]:
         return self.weights.start, self.weights.end, self.weights.transitions
 
@@ -103,6 +108,10 @@ class LinearTagger(Tagger):
     def state_weights(self) -> dict[tuple[str, Label], float]:
         """The weight of each (attribute, label) that has one."""
         return named_weights.states(self.encoder, self.weights, self.labels)
+
+    def attributes(self, x: Any) -> list[dict[str, float]]:
+        """For each token of a sequence, those of its attributes that the model knows."""
+        return named_weights.attributes(self.encoder, self.encoder.encode(as_sequences("X", [x])))
 
     def feature_vector(self, x: Any, y: Any) -> Array:
         """F(y, x): each feature function summed over a labelling, in the order of its weights."""

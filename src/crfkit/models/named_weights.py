@@ -13,12 +13,13 @@ from crfkit.features.encoder import Encoder
 from crfkit.features.functions import FeatureFunctions
 from crfkit.features.support import Support
 from crfkit.features.tokens import read_tokens
+from crfkit.formats.blocks import Attributes
 from crfkit.models.rules import bordered, checked_weight, transition_matrix, unbordered
 from crfkit.models.schemes import Label, Legal
 from crfkit.models.weights import ChainWeights, SparseWeights
 
 
-def _dimension_names(encoder: Encoder) -> list[str]:
+def dimension_names(encoder: Encoder) -> list[str]:
     if encoder.kind == "dense":
         return list(map(str, range(encoder.n_columns)))
     return [f"{name}[{i}]" for name, size in encoder.vectors.items() for i in range(size)]
@@ -32,14 +33,24 @@ def states(
         support.attributes.tolist(), support.outputs.tolist(), values.tolist(), strict=True
     )
     found = {(names[attribute], labels[label]): value for attribute, label, value in entries}
-    for name, row in zip(_dimension_names(encoder), weights.vectors.tolist(), strict=True):
+    for name, row in zip(dimension_names(encoder), weights.vectors.tolist(), strict=True):
         found |= {(name, label): value for label, value in zip(labels, row, strict=True)}
     return found
 
 
+def attributes(encoder: Encoder, features: Features) -> list[dict[str, float]]:
+    offsets, ids, values = features.states
+    is_known, dimensions = ids >= 0, dimension_names(encoder)
+    values = values if len(values) else np.ones(len(ids))
+    names = encoder.attributes.strings.take(ids[is_known])
+    tokens = Attributes(offsets_of(is_known)[offsets], names, values[is_known]).dicts()
+    rows = (dict(zip(dimensions, row, strict=True)) for row in features.vectors.tolist())
+    return [token | row for token, row in zip(tokens, rows, strict=True)]
+
+
 def strongest(encoder: Encoder, weights: ChainWeights, n: int) -> list[list[tuple[str, float]]]:
     """For each label, its n largest positive weights."""
-    (support, values), dimensions = weights.states, _dimension_names(encoder)
+    (support, values), dimensions = weights.states, dimension_names(encoder)
     positive = np.flatnonzero(values > 0)
     positive = positive[np.argsort(support.outputs[positive].astype(np.uint16), kind="stable")]
     edges = support.outputs[positive].searchsorted(np.arange(len(weights.start) + 1))
@@ -73,7 +84,7 @@ def contributions(
         if weights.edges and features.edges and 0 < t < len(path):
             add(weights.edges, features.edges, t, path[t - 1] * len(weights.start) + path[t], note)
     products = features.vectors[token] * weights.vectors[:, label]
-    found |= zip(_dimension_names(encoder), products.tolist(), strict=True)
+    found |= zip(dimension_names(encoder), products.tolist(), strict=True)
     return found | {"(intercept)": float(weights.intercept[label])}
 
 
@@ -116,7 +127,7 @@ def set_states(
     encoder: Encoder, weights: ChainWeights, labels: list[Label], given: Any
 ) -> tuple[Encoder, ChainWeights]:
     number = {label: index for index, label in enumerate(labels)}
-    dimensions = {name: index for index, name in enumerate(_dimension_names(encoder))}
+    dimensions = {name: index for index, name in enumerate(dimension_names(encoder))}
     vectors, sparse = weights.vectors.copy(), []
     for key, weight in _items("states", given):
         is_pair = isinstance(key, tuple) and len(key) == 2 and isinstance(key[0], str)

@@ -1,6 +1,6 @@
 """A linear model's negative log-likelihood and its gradient, on several threads."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from crfkit.models.choices import Allowed
 from crfkit.models.design import Encoded
 from crfkit.models.problem import Problem
 from crfkit.models.settings import Settings
-from crfkit.optimize import Iterate, minimize
+from crfkit.optimize import Iterate, Step, minimize
 
 
 class Piece(NamedTuple):
@@ -103,7 +103,9 @@ class Likelihood:
         problem.pass_back(gradient)
         return loss
 
-    def minimize(self, settings: Settings, start: Array | None) -> Iterator[Iterate]:
+    def minimize(
+        self, settings: Settings, start: Array | None, watch: Callable[[Step], None] | None = None
+    ) -> Iterator[Iterate]:
         return minimize(
             self,
             self._problem.scale,
@@ -114,4 +116,5 @@ class Likelihood:
             memory=self._memory,
             start=start,
             n_unpenalised=self._problem.n_unpenalised,
+            watch=watch,
         )

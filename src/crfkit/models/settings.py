@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from crfkit.errors import InputError, check_number, whole_number
 from crfkit.features.encoder import TemplateSource
@@ -21,6 +21,14 @@ def _check_switches(settings: object, *names: str) -> None:
     for name in names:
         if getattr(settings, name) not in (True, False):
             raise InputError(f"{name} must be True or False, not {getattr(settings, name)!r}")
+
+
+class Variant(NamedTuple):
+    """CRFsuite's further choices for the trainers of `online.mistakes`."""
+
+    slack: float = 0.0
+    is_error_sensitive: bool = True
+    is_averaged: bool = True
 
 
 @dataclass(frozen=True)
@@ -48,6 +56,7 @@ class Settings:
     algorithm: str = "lbfgs"
     aggressiveness: float = 1.0
     variance: float = 0.01
+    variant: Variant = field(default_factory=Variant)
     max_iterations: int | None = None
     tolerance: float = 1e-4
     patience: int = 20

@@ -1,6 +1,7 @@
 """The parts that every tagger's model file has. Reading checks all that kernels rely on."""
 
 import contextlib
+import io
 import os
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
@@ -12,16 +13,15 @@ from crfkit._native.offsets import offsets_of
 from crfkit._native.strings import Strings, StringTable, with_slack
 from crfkit.errors import InputError
 from crfkit.formats.blocks import Reading
-from crfkit.formats.container import read_container
+from crfkit.formats.container import MAGIC, MAX_WEIGHT, read_container
 from crfkit.formats.corpus import FORMATS
+from crfkit.formats.model_files import model_bytes
 from crfkit.models.labels import MAX_LABELS
 from crfkit.models.schemes import SCHEMES, Label
 
 Contents: TypeAlias = tuple[dict[str, Any], dict[str, Array]]
 
 Task: TypeAlias = Literal["tag", "classify", "segment"]
-
-MAX_WEIGHT = 1e15  # Times the largest feature value, it leaves room for sums in float32.
 
 
 class History(NamedTuple):
@@ -34,15 +34,24 @@ class History(NamedTuple):
 
 
 @contextlib.contextmanager
-def opened(path: str | os.PathLike[str]) -> Iterator[Contents]:
+def opened(path: str | os.PathLike[str], encoding: str = "utf-8") -> Iterator[Contents]:
     """A model file's contents. An error in the block is a fault of the file, and names it."""
     with open(path, "rb") as stream:
         try:
-            yield read_container(stream)
+            yield contents_of(model_bytes(stream), encoding)
         except InputError as error:
             raise InputError(f"{os.fspath(path)}: {error}") from None
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{os.fspath(path)}: the model is corrupt: {error!r:.80}") from None
+
+
+def contents_of(data: bytes, encoding: str = "utf-8") -> Contents:
+    """Another tool's model comes as crfkit would have saved it, to be checked in the same way."""
+    if data.startswith(MAGIC):
+        return read_container(io.BytesIO(data))
+    from crfkit.models.importing import foreign_contents
+
+    return foreign_contents(data, encoding)
 
 
 def narrow(numbers: Array) -> Array:

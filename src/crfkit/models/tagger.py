@@ -14,6 +14,7 @@ from typing import Any, BinaryIO, NamedTuple, Self, TypeAlias, TypeVar
 import numpy as np
 
 from crfkit._native.jit import Array
+from crfkit._native.strings import StringTable
 from crfkit.chain.batch import Batch
 from crfkit.chain.scores import Scores, to_matrices
 from crfkit.errors import InputError, NoLegalPathError, plural, whole_number
@@ -122,12 +123,16 @@ class Tagger(ABC):
     def scores(self, x: Any) -> Scores:
         """One sequence's scores, for `crfkit.chain`. The first emissions hold the start scores."""
         sequences, n_labels = as_sequences("X", [x]), len(self.labels)
-        (batch,) = self._answers(lambda batch: batch, sequences)
+        batch = self.batch_of(sequences)
         emissions = batch.emissions[:, :n_labels].astype(np.float64)
         steps = batch.transitions[..., :n_labels].astype(np.float64)
         end = self._stop_scores(sequences) if len(emissions) else np.zeros(n_labels)
         emissions[-1:] -= end
         return Scores(emissions, steps[1:] if len(steps) > 1 else steps[0], np.zeros(n_labels), end)
+
+    def batch_of(self, sequence: Sequences) -> Batch:
+        """The scores of one sequence."""
+        return self._answers(lambda batch: batch, sequence)[0]
 
     def emissions(self, sequences: Sequences) -> Array:
         """(tokens, labels): each token's own scores."""
@@ -187,6 +192,11 @@ class Tagger(ABC):
         ids, rows, ranked = zip(*self._answers(answer, sequences, allowed), strict=True)
         joined = np.concatenate(rows) if marginals else None
         return Predictions(self.labels, np.concatenate(ids), joined, list(itertools.chain(*ranked)))
+
+    @property
+    def attribute_table(self) -> StringTable | None:
+        """The attributes that it knows, if its tokens are lists or dicts of them."""
+        return None
 
     @property
     def classes_(self) -> Array:

@@ -1,7 +1,7 @@
 """Training a linear model, from users' sequences to a `Tagger`."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from crfkit._native.jit import Array
@@ -16,7 +16,7 @@ from crfkit.models.settings import BY_LIKELIHOOD, Settings
 from crfkit.models.stopping import EarlyStopping, Weights
 from crfkit.models.storage import History
 from crfkit.models.tagger import Tagger
-from crfkit.optimize import Iterate
+from crfkit.optimize import Iterate, Step
 
 EPOCHS = 20
 
@@ -62,11 +62,15 @@ def follow(
     return stopping.best_weights if stopping else weights, objectives
 
 
-def _iterates(
-    problem: Problem, data: Encoded, settings: Settings, limit: int | None
+def iterates_of(
+    problem: Problem,
+    data: Encoded,
+    settings: Settings,
+    limit: int | None,
+    watch: Callable[[Step], None] | None = None,
 ) -> Iterator[Iterate]:
     if settings.algorithm == "lbfgs":
-        return Likelihood(problem, data).minimize(settings, problem.start)
+        return Likelihood(problem, data).minimize(settings, problem.start, watch)
     if settings.algorithm == "l2sgd":
         return sgd.descend(problem, data, settings, limit or EPOCHS)
     return mistakes.learn(problem, data, settings)
@@ -83,7 +87,7 @@ def solve(
     limit, is_online = settings.max_iterations, settings.algorithm != "lbfgs"
     if is_online and not limit:
         limit = 1 if settings.is_partial else EPOCHS
-    iterates = _iterates(problem, data, settings, limit)
+    iterates = iterates_of(problem, data, settings, limit)
     del data  # The solver keeps its own form of it.
     unit = "epoch" if is_online else "iteration"
     chosen, objectives = follow(iterates, stopping, limit, settings.verbose, unit)

@@ -28,6 +28,17 @@ class Iterate(NamedTuple):
     """The objective, penalties included."""
 
 
+class Step(NamedTuple):
+    n_trials: int
+    length: float
+    slope_norm: float
+    """Of the objective's gradient, where the step ends."""
+
+
+def norm(x: Array) -> float:
+    return math.sqrt(np.einsum("i,i", x, x))  # BLAS would leave its threads spinning.
+
+
 def penalty(x: Array, l1: float, l2: float) -> float:
     size = float(np.abs(x).sum(dtype=np.float64)) if l1 else 0.0
     return l1 * size + l2 * float(np.square(x).sum(dtype=np.float64))
@@ -112,7 +123,7 @@ class _Search:
         self._scale[self._used] = scale
         self._history = aligned_empty((2 * memory + 1, width))
         self._curvature = _Curvature(memory)
-        self._value = 0.0
+        self._value, self._n_trials, self._length = 0.0, 0, 0.0
         if start is not None:
             self._x[self._used] = self._new_x[self._used] = start
             self._value = penalty(start[n_unpenalised:], l1, l2)
@@ -123,6 +134,10 @@ class _Search:
     @property
     def iterate(self) -> Iterate:
         return Iterate(self._x[self._used], self._value)
+
+    @property
+    def last_step(self) -> Step:
+        return Step(self._n_trials, self._length, norm(self._history[sweeps.SLOPE] / self._scale))
 
     def advance(self) -> bool:
         """Take one step, unless rounding leaves none that lowers the objective."""
@@ -178,7 +193,7 @@ class _Search:
             if not is_penalised:
                 sums[:2] = 0
 
-        for _ in range(_MAX_TRIALS):
+        for trial in range(_MAX_TRIALS):
             size, square, predicted = self._sum_over_spans(sweep, 3).tolist()
             if not math.isfinite(square + predicted):
                 length *= 0.1
@@ -192,7 +207,7 @@ class _Search:
                 continue
             value = self._evaluate() + self._l1 * size + self._l2 * square
             if value <= self._value + _SUFFICIENT_DECREASE * predicted:
-                self._value = value
+                self._value, self._n_trials, self._length = value, trial + 1, length
                 self._accept()
                 return True
             # The minimum of the parabola through both ends and the slope at the start.
@@ -223,17 +238,21 @@ def minimize(
     memory: int = 8,
     start: Array | None = None,
     n_unpenalised: int = 0,
+    watch: Callable[[Step], None] | None = None,
 ) -> Iterator[Iterate]:
     """Minimise `loss(x) + l1 |x|_1 + l2 |x|²`, yielding the `start` or 0, then each iterate.
 
     `loss(x, gradient)` is not negative, and fills in its gradient. `scale` is the size
     of step that suits each variable, relative to the others. Iteration ends once the objective is
     estimated to be within a relative `tolerance` of its minimum. `memory` is how many steps
-    are remembered. The penalties leave out the first `n_unpenalised` variables.
+    are remembered. The penalties leave out the first `n_unpenalised` variables. `watch` hears of
+    the step to each iterate.
     """
     search = _Search(loss, scale, l1, l2, memory, n_threads, start, n_unpenalised)
     values = []
     while True:
+        if watch:
+            watch(search.last_step)
         yield search.iterate
         values.append(search.iterate.value)
         # OWL-QN lets no weight move uphill, which finds the zeros fast but then spoils each step.

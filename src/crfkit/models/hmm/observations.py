@@ -11,6 +11,7 @@ from crfkit.errors import InputError, plural
 from crfkit.features.matrices import spell_numbers
 from crfkit.features.sequences import Sequences
 from crfkit.features.tokens import as_table
+from crfkit.formats.blocks import Attributes
 from crfkit.formats.columns import MAX_COLUMNS
 from crfkit.models.labels import plain_label
 
@@ -27,6 +28,8 @@ class Form(NamedTuple):
 
     @classmethod
     def of(cls, sequences: Sequences) -> "Form":
+        if isinstance(sequences.content, Attributes):
+            raise InputError(f"{_CATEGORIES}, and not CRFsuite's attributes")
         kind, n_columns = sequences.first_token()
         if kind in ("word", "list") and n_columns:
             form = cls("text", n_columns)
@@ -43,7 +46,7 @@ class Form(NamedTuple):
     def columns(self, sequences: Sequences, is_training: bool) -> list[Strings]:
         """There must be a token."""
         try:
-            if self.kind != "text" and not isinstance(sequences.content, Strings):
+            if self.kind != "text" and isinstance(sequences.content, list):
                 read = self._integers if self.kind == "integers" else self._dicts
                 return read(sequences)
             table = as_table(sequences, self.n_columns, None if is_training else self.n_columns)

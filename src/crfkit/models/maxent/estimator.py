@@ -12,8 +12,7 @@ from sklearn.utils.validation import check_consistent_length, validate_data
 from crfkit._native.jit import Array
 from crfkit.errors import InputError
 from crfkit.features.sequences import is_sparse
-from crfkit.features.tokens import MAX_VALUE
-from crfkit.formats.blocks import Reading
+from crfkit.formats.blocks import MAX_VALUE, Reading
 from crfkit.models.estimator import Estimator, delegated
 from crfkit.models.examples import sequence_weights
 from crfkit.models.labels import as_labelled

@@ -8,11 +8,11 @@ the predicted labelling outscores the gold one:
     passive-aggressive   tau = min(C, (m + sqrt(n)) / sum(v d²))    v = 1
     AROW                 tau = (m + n) / (1 + sum(v d²))            then 1 / v grows by d²
 
-The model is the average of the weights after every sequence.
+The model is the average of the weights after every sequence. A `Variant` can leave that out, put 1
+for sqrt(n), or add a slack to passive-aggressive's divisor.
 """
 
 import itertools
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -121,7 +121,7 @@ def _note_difference(
 @kernel
 def _update(
     rule: int,
-    aggressiveness: float,
+    limits: tuple[float, float, float],
     margin: float,
     n_wrong: int,
     weight: float,
@@ -137,7 +137,8 @@ def _update(
         norm += variances[touched[i]] * changes[i] ** 2
     tau = weight
     if rule == _PASSIVE_AGGRESSIVE:
-        tau = min(aggressiveness * weight, (margin + math.sqrt(n_wrong)) / (norm + 1e-300))
+        aggressiveness, slack, power = limits
+        tau = min(aggressiveness * weight, (margin + n_wrong**power) / (norm + slack + 1e-300))
     elif rule == _AROW:
         tau = (margin + n_wrong) / (1 / weight + norm)
     for i in range(len(touched)):
@@ -152,7 +153,7 @@ def _update(
 @kernel
 def _learn(
     rule: int,
-    aggressiveness: float,
+    limits: tuple[float, float, float],
     clock: int,
     order: Array,
     offsets: Array,
@@ -196,7 +197,7 @@ def _learn(
             )
             _update(
                 rule,
-                aggressiveness,
+                limits,
                 margin,
                 n_wrong,
                 weight,
@@ -224,7 +225,8 @@ def _perceptron_step(design: Design) -> float:
 
 class _Learner:
     def __init__(self, problem: Problem, data: Encoded, settings: Settings) -> None:
-        self._problem, self._aggressiveness = problem, float(settings.aggressiveness)
+        self._problem, (slack, is_sensitive, self._is_averaged) = problem, settings.variant
+        self._limits = float(settings.aggressiveness), float(slack), 0.5 * is_sensitive
         self._random, scorer = np.random.default_rng(settings.random_state), problem.scorer
         # Shuffled once here, then the pieces and each one's sequences are shuffled in every epoch.
         data = data.take(self._random.permutation(len(data.weights)))
@@ -267,7 +269,7 @@ class _Learner:
             chunk, labels, weights, _ = self._pieces[index]
             total += _learn(
                 rule,
-                self._aggressiveness,
+                self._limits,
                 self._clock,
                 self._random.permutation(len(weights)),
                 chunk.offsets,
@@ -284,7 +286,8 @@ class _Learner:
         return total
 
     def average(self) -> Array:
-        return np.asarray(self._problem.weights_in(self._table.flat) - self._lead())
+        latest = self._problem.weights_in(self._table.flat)
+        return latest - self._lead() if self._is_averaged else latest
 
     def _inputs_of(self, piece: Piece) -> tuple[Any, ...]:
         (_, states, edges, vectors), scorer = piece.chunk, self._problem.scorer

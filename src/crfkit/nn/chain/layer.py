@@ -13,7 +13,13 @@ from crfkit.chain.packing import SKIP
 from crfkit.errors import InputError, whole_number
 from crfkit.models.labels import MAX_LABELS
 from crfkit.nn.chain import constraints, dispatch, plain
-from crfkit.nn.chain.inputs import REDUCTIONS, Chains
+from crfkit.nn.chain.inputs import (
+    Chains,
+    check_reduction,
+    check_tensor,
+    checked_chains,
+    with_labels,
+)
 from crfkit.nn.tracing import checked_backend
 
 _ABSORBING = 1e6  # A token whose scores are all so large would round the others out of log Z.
@@ -109,15 +115,11 @@ class CRF(nn.Module):
         true for each label that a position may have. The reduction "token_mean" divides the sum by
         the number of unmasked positions, "mean" by B and "sum" by 1, and "none" gives (B,).
         """
-        if reduction not in REDUCTIONS:
-            raise InputError(f"reduction must be one of {', '.join(REDUCTIONS)}, not {reduction!r}")
+        check_reduction(reduction)
         chains = self._chains(emissions, mask, transitions)
         if isinstance(labels, Tensor) and labels.ndim == 3:
             return self._partial_loss(chains, labels, reduction)
-        _check("labels", labels, emissions, emissions.shape[:2])
-        if labels.is_floating_point():
-            raise InputError(f"labels must be integers, not {labels.dtype}")
-        return self._answer(reduction, Chains(*chains[:-1], labels.long()))
+        return self._answer(reduction, with_labels(chains, labels))
 
     def decode(
         self, emissions: Tensor, mask: Tensor | None = None, *, transitions: Tensor | None = None
@@ -201,7 +203,7 @@ class CRF(nn.Module):
         emissions = chains.emissions
         if allowed.dtype != torch.bool:
             raise InputError(f"labels with three axes must be booleans, not {allowed.dtype}")
-        _check("allowed labels", allowed, emissions, emissions.shape)
+        check_tensor("allowed labels", allowed, emissions, emissions.shape)
         peaks = emissions.detach().amax(2, keepdim=True).nan_to_num(0, 0, 0)
         emissions = emissions - peaks * (peaks.abs() > _ABSORBING)
         chains = Chains(emissions, *chains[1:])
@@ -211,48 +213,4 @@ class CRF(nn.Module):
         return plain.reduced(losses.clamp(min=0), kept, reduction).to(emissions.dtype)
 
     def _chains(self, emissions: Tensor, mask: Tensor | None, varying: Tensor | None) -> Chains:
-        """Check shapes, and bring the scores to float32 or, if any has it, float64."""
-        n_labels = self.num_labels
-        if not isinstance(emissions, Tensor) or not emissions.is_floating_point():
-            raise InputError(f"emissions must be a tensor of floats, not {_kind(emissions)}")
-        if emissions.ndim != 3 or (not torch.jit.is_tracing() and emissions.shape[2] != n_labels):
-            raise InputError(
-                f"emissions must have the shape (rows, positions, {n_labels}), "
-                f"not {tuple(emissions.shape)}"
-            )
-        n_rows, length, _ = emissions.shape
-        if mask is not None:
-            _check("mask", mask, emissions, (n_rows, length))
-            mask = mask.float() if mask.dtype == torch.bfloat16 else mask  # NumPy lacks that type.
-        steps, start, end = self.transitions, self.start_transitions, self.end_transitions
-        _check("the layer's transitions", steps, emissions, (n_labels, n_labels))
-        _check("the layer's start_transitions", start, emissions, (n_labels,))
-        _check("the layer's end_transitions", end, emissions, (n_labels,))
-        scores: list[Tensor] = [emissions, steps, start, end]
-        dtypes = [x.dtype for x in [*scores, varying] if isinstance(x, Tensor)]
-        dtype = torch.float64 if torch.float64 in dtypes else torch.float32
-        if dtypes.count(dtype) < len(dtypes):
-            scores = [x.to(dtype) for x in scores]
-        if varying is not None:
-            shape = (max(length - 1, 0), n_labels, n_labels)
-            is_shared = getattr(varying, "ndim", 0) < 4
-            _check("transitions", varying, emissions, shape if is_shared else (n_rows, *shape))
-            into = nn.functional.pad(varying.to(dtype), (0, 0, 0, 0, 1, 0))[..., :length, :, :]
-            scores[1] = (scores[1] + into).expand(n_rows, -1, -1, -1)
-        return Chains._make([*scores, self._penalties, mask, None])
-
-
-def _kind(value: Any) -> str:
-    return str(value.dtype) if isinstance(value, Tensor) else type(value).__name__
-
-
-def _check(name: str, tensor: Any, emissions: Tensor, shape: tuple[int, ...]) -> None:
-    if not isinstance(tensor, Tensor):
-        raise InputError(f"{name} must be a tensor, not {_kind(tensor)}")
-    if tensor.device != emissions.device:
-        raise InputError(f"{name} and emissions are on {tensor.device} and {emissions.device}")
-    if not torch.jit.is_tracing() and tensor.shape != shape:
-        raise InputError(
-            f"{name} must have the shape {tuple(shape)}, not {tuple(tensor.shape)}, "
-            f"for emissions with {emissions.shape[0]} rows of {emissions.shape[1]} positions"
-        )
+        return checked_chains(self, self.num_labels, self._penalties, emissions, mask, varying)
