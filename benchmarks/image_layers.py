@@ -1,7 +1,6 @@
 """The jobs for `crfkit.nn.DenseCRF` and `ConvCRF`."""
 
 import functools
-import statistics
 import tempfile
 
 import conv_peer
@@ -9,7 +8,7 @@ import dense_peer
 import image_data
 import numpy as np
 import torch
-from measure import process, row, timed
+from measure import process, race, row, timed
 from torch.nn import functional
 
 import crfkit
@@ -37,12 +36,6 @@ def _photographs(data):
     ][:2]
 
 
-def _in_turns(*calls):
-    """Each call's median milliseconds, after one call that is not timed."""
-    rounds = [[timed(call)[0] for call in calls] for _ in range(8)]
-    return [1e3 * statistics.median(times[1:]) for times in zip(*rounds, strict=True)]
-
-
 def conv_speed(data):
     inputs, layer = _tensors(*_photographs(data)[0]), crfkit.nn.ConvCRF(21)
     sides = [lambda *tensors: conv_peer.unfolded(layer, *tensors), layer]
@@ -59,7 +52,7 @@ def conv_speed(data):
         torch.set_num_threads(n_threads)
         calls = zip(*(conv_peer.passes(side, *tensors) for side in sides), strict=True)
         for name, pair in zip(("forward", "with backward"), calls, strict=True):
-            peer, own = _in_turns(*pair)
+            peer, own = race(*pair)
             row(
                 f"{work}, threads: {n_threads}, {name}",
                 f"{peer:,.0f} ms",
@@ -82,7 +75,7 @@ def dense_layer_speed(data):
         for name, options in settings.items():
             layer = crfkit.nn.DenseCRF(21, **options)
             stated = options or {key: layer.current()[key] for key in dense_peer.COPIED}
-            times = _in_turns(
+            times = race(
                 functools.partial(dense_peer.infer, image, unary, **stated, iterations=5),
                 *conv_peer.passes(layer, logits, guide),
                 conv_peer.passes(layer, logits, guide.float().requires_grad_())[1],

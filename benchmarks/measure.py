@@ -9,6 +9,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 # A forked child starts with its parent's peak memory, so a small process launches the real one.
 _LAUNCHER = """
 import os, sys, time
@@ -49,6 +51,10 @@ def in_turns(calls, before=lambda: None):
                 turn.append(time.perf_counter() - started)
             times[name] += turn
     return {name: 1000 * statistics.median(seconds) for name, seconds in times.items()}
+
+
+def race(*calls):
+    return np.array(list(in_turns(dict(enumerate(calls))).values()))
 
 
 def process(program, *arguments, repeats=1, **environment):

@@ -10,14 +10,10 @@ import image_data
 import numpy as np
 import pycrfsuite
 import sklearn_crfsuite
-from measure import compare, in_turns, process, row, timed
+from measure import compare, process, race, row, timed
 
 import crfkit
 from crfkit import compat
-
-
-def race(calls):
-    return np.array(list(in_turns(dict(enumerate(calls))).values()))
 
 
 def adapter_training(data):
@@ -50,10 +46,10 @@ def adapter_training(data):
         row(f"`fit`, {work}", *cells, f"{seconds[0] / seconds[1]:.1f}x")
     for method in "predict", "predict_marginals":
         calls = [lambda crf=crf, name=method: getattr(crf, name)(X_test) for crf in models]
-        compare(f"`{method}`", *race(calls), "ms")
+        compare(f"`{method}`", *race(*calls), "ms")
     calls = [lambda crf=crf: [crf.tagger_.tag(x) for x in X_test] for crf in models]
-    compare("`Tagger.tag`, a sentence a call", *race(calls), "ms")
-    compare("`Tagger.info`", *race([crf.tagger_.info for crf in models]), "ms")
+    compare("`Tagger.tag`, a sentence a call", *race(*calls), "ms")
+    compare("`Tagger.info`", *race(*[crf.tagger_.info for crf in models]), "ms")
 
 
 def adapter_addresses(data):
@@ -75,7 +71,7 @@ def adapter_addresses(data):
         ("three words", ["12 Elm St"] * 150),
         ("one word", ["Chicago"] * 150),
     ):
-        seconds = race([lambda t=tagger, x=texts: parse(t, x) for tagger in taggers])
+        seconds = race(*[lambda t=tagger, x=texts: parse(t, x) for tagger in taggers])
         compare(f"`usaddress.parse`, {work}", *1e3 * seconds / len(texts), "µs")
     script = "import usaddress; usaddress.parse('12 Elm St')"
     starts = script, f"import crfkit.compat; crfkit.compat.install(); {script}"
@@ -107,7 +103,7 @@ def adapter_layer(data):
             calls = [lambda c=call, m=layer, x=inputs: c(m, x) for layer in layers]
             compare(
                 f"{work}, {n_rows} x {length} x {n_labels}",
-                *race(calls),
+                *race(*calls),
                 "ms",
             )
 
@@ -155,7 +151,7 @@ def adapter_dense(data):
                     for module in (densecrf, compat.pydensecrf.densecrf)
                 ]
                 error = max(error, np.abs(calls[0]() - calls[1]()).max())
-                times += race(calls)
+                times += race(*calls)
             compare(f"{work}, {name} (within {error:.0e})", *times / len(cases), "ms")
 
 

@@ -1,7 +1,6 @@
 """The BiLSTM-CRF: the module, the estimator, pretrained vectors and the model file."""
 
 import gzip
-import io
 import multiprocessing
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -250,7 +249,7 @@ def test_a_loaded_model_is_the_saved_one(fitted, ingredients, tmp_path):
 
 def test_a_file_whose_parts_disagree_is_refused(fitted, tmp_path):
     fitted.save(tmp_path / "m.crf")
-    header, arrays = read_container(io.BytesIO((tmp_path / "m.crf").read_bytes()))
+    header, arrays = read_container((tmp_path / "m.crf").read_bytes())
     cases = [(header, arrays | {name: array[1:]}) for name, array in arrays.items()]
     cases += [(header, {k: v for k, v in arrays.items() if k != name}) for name in arrays]
     cases += [(header, arrays | {"output.bias": arrays["output.bias"] * np.float32("nan")})]

@@ -1,6 +1,5 @@
 """Learning a dense CRF's parameters, and keeping them."""
 
-import io
 import json
 import pickle
 
@@ -160,7 +159,7 @@ def test_dense_model_files_still_give_their_answers(name, key):
 @given(st.data())
 def test_a_forged_model_is_refused_or_works(fitted, tmp_path, data):
     fitted.save(tmp_path / "m.crf")
-    header, arrays = read_container(io.BytesIO((tmp_path / "m.crf").read_bytes()))
+    header, arrays = read_container((tmp_path / "m.crf").read_bytes())
     name = data.draw(st.sampled_from(sorted(header["parameters"])))
     odd = st.sampled_from([None, -1, 0, 1e-320, 1e308, 10**400, float("nan"), "3", [], [1, 2], {}])
     header["parameters"][name] = data.draw(odd)

@@ -85,7 +85,7 @@ json_values = st.recursive(
 
 
 def forge(saved, data):
-    header, arrays = read_container(io.BytesIO(saved))
+    header, arrays = read_container(saved)
     name = data.draw(st.sampled_from(sorted([*header, *arrays])))
     if name in header:
         header[name] = data.draw(json_values)

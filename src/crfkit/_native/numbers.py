@@ -39,7 +39,7 @@ def _parse(data: Array, starts: Array, ends: Array, values: Array) -> None:
     for i in range(len(values)):
         end = ends[i]
         first, sign = _sign(data, starts[i])
-        is_hex = (at(data, first) == _ZERO) & (at(data, first + 1) | _LOWER == _X)
+        is_hex = first < end and at(data, first) == _ZERO and at(data, first + 1) | _LOWER == _X
         first, base = first + 2 * is_hex, 16 if is_hex else 10
         position, value = _digits(data, first, end, base, 0.0)
         n_digits, n_places, exponent = position - first, 0, 0.0
@@ -60,7 +60,10 @@ def _parse(data: Array, starts: Array, ends: Array, values: Array) -> None:
 
 
 def parse_numbers(strings: Strings) -> Array:
-    """Decimal or C's hexadecimal notation, to about 15 digits. Anything else gives NaN."""
+    """Decimal or C's hexadecimal notation, to about 15 digits. Anything else gives NaN.
+
+    It reads one byte past each string.
+    """
     data, starts, ends = strings
     values, n_threads = np.empty(len(starts)), thread_count(None)
     map_items(

@@ -108,7 +108,7 @@ def _same(data: Array, start: int, end: int, known: Array, offsets: Array, index
 
 
 @kernel
-def _hash(data: Array, starts: Array, ends: Array, hashes: Array) -> None:
+def hash_strings(data: Array, starts: Array, ends: Array, hashes: Array) -> None:
     for i in range(len(starts)):
         state = scramble(np.uint64(ends[i] - starts[i]))
         for position in range(starts[i], ends[i], 8):
@@ -118,12 +118,12 @@ def _hash(data: Array, starts: Array, ends: Array, hashes: Array) -> None:
 
 def hashes(strings: Strings) -> Array:
     codes = np.empty(len(strings.starts), np.int32)
-    _hash(*strings, codes)
+    hash_strings(*strings, codes)
     return codes
 
 
 @kernel
-def _look_up(
+def look_up(
     data: Array,
     starts: Array,
     ends: Array,
@@ -199,6 +199,11 @@ class StringTable:
         """The strings in order of id, packed from the buffer's start."""
         return Strings.packed(self._data, self._offsets[: self._size + 1])
 
+    @property
+    def arrays(self) -> tuple[Array, Array, Array]:
+        """What `look_up` takes of the table."""
+        return self._slots, self._data, self._offsets
+
     def add(self, strings: Strings) -> Array:
         """The id of each string, as int32, with new ids for new strings."""
         return self._ids(strings, grow=True)
@@ -210,9 +215,7 @@ class StringTable:
     def _ids(self, strings: Strings, grow: bool) -> Array:
         ids, done = hashes(strings), 0
         while True:
-            done, self._size = _look_up(
-                *strings, ids, done, self._slots, self._data, self._offsets, self._size, grow
-            )
+            done, self._size = look_up(*strings, ids, done, *self.arrays, self._size, grow)
             if done == len(ids):
                 return ids
             self._make_room()

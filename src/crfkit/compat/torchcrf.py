@@ -9,7 +9,7 @@ from crfkit.nn.chain.inputs import Chains, check_reduction, checked_chains, with
 
 # isort: split
 # After crfkit.nn, which names the extra if PyTorch is missing.
-from torch import Tensor, empty, nn
+from torch import Tensor, empty, jit, nn
 
 __version__ = "0.7.2"
 
@@ -74,7 +74,8 @@ class CRF(nn.Module):
             shapes = [
                 tuple(getattr(x, "shape", ())) for x in (emissions, tags, mask) if x is not None
             ]
-            if shapes[0][2:] != (self.num_tags,) or any(s != shapes[0][:2] for s in shapes[1:]):
+            expected = [(*shapes[0][:2], self.num_tags), *[shapes[0][:2]] * (len(shapes) - 1)]
+            if not jit.is_tracing() and shapes != expected:
                 raise InputError(
                     f"expected emissions (positions, rows, {self.num_tags}), and tags and a mask "
                     f"(positions, rows), not {' and '.join(map(str, shapes))}"
@@ -88,4 +89,6 @@ class CRF(nn.Module):
 def _best_tags(chains: Chains) -> list[list[int]]:
     labels = dispatch.paths(chains, "auto").numpy(force=True)
     is_kept = labels != SKIP
+    if is_kept.all():
+        return list(labels.tolist())
     return unflatten(labels[is_kept].tolist(), offsets_of(is_kept.sum(axis=1)))

@@ -72,7 +72,7 @@ def _place(
 
 
 @kernel
-def _plan(
+def make_plan(
     offsets: Array,
     ids: Array,
     values: Array,
@@ -184,7 +184,7 @@ class Placement:
             order = order[np.argsort(-counts[order], kind="stable")]  # Hot rows share pages.
         pair_sizes = np.where(is_row, 0, sizes)
         self._first_pair = start + len(order) * self.row_size
-        self._most_pairs = int(pair_sizes.max(initial=0))
+        self.most_pairs = int(pair_sizes.max(initial=0))
         self.end = self._first_pair + int(pair_sizes.sum())
         check_size(self.end)
 
@@ -198,22 +198,25 @@ class Placement:
         cell_of = np.arange(self.row_size, dtype=np.int32).reshape(-1, width)[:, : shape[1]].ravel()
         _place(*support, cell_of, self._homes, self.slots, self._pair_cells)
 
+    @property
+    def arrays(self) -> tuple[Array, Array, int]:
+        """What `make_plan` takes of the placement."""
+        return self._homes, self._pair_cells, self._first_pair
+
     def plan(self, occurrences: Occurrences, first: int, last: int) -> Plan:
         """The plan for the tokens from `first` to `last`."""
         offsets = occurrences.offsets[first : last + 1]
         room = int(offsets[-1] - offsets[0]) + 1
-        pair_room = room * self._most_pairs
+        pair_room = room * self.most_pairs
         row_offsets = np.empty(len(offsets), np.int64)
         rows, row_values = np.empty(room, np.uint32), np.empty(room, np.float32)
         cells, slots = np.empty(pair_room, np.uint32), np.empty(pair_room, np.uint32)
         pair_values = np.empty(pair_room, np.float32)
-        n_rows, n_pairs = _plan(
+        n_rows, n_pairs = make_plan(
             offsets,
             occurrences.ids,
             occurrences.values,
-            self._homes,
-            self._pair_cells,
-            self._first_pair,
+            *self.arrays,
             self.row_size,
             row_offsets,
             rows,

@@ -21,7 +21,7 @@ from crfkit.formats.blocks import MAX_VALUE, Attributes
 MAX_DEPTH = 16
 
 _NUMBER_TYPES = (float, int, np.float64, np.float32, np.int64, np.bool_, np.int32, np.float16)
-_ADDRESSES = np.array([*map(id, (list, tuple, np.ndarray, True, False, *_NUMBER_TYPES))])
+KNOWN_OBJECTS = np.array([*map(id, (list, tuple, np.ndarray, True, False, *_NUMBER_TYPES))])
 _LIST, _TUPLE, _ARRAY, _TRUE, _FALSE, _FIRST_NUMBER = range(6)
 _FULL, _UNUSUAL = -1, -2
 _COLON = ord(":")
@@ -80,7 +80,7 @@ def _is_number(kind: int, known: Array) -> bool:
 
 
 @kernel_with_gil
-def _walk(
+def walk(
     tokens: int,
     as_rows: bool,
     known: Array,
@@ -170,7 +170,7 @@ def _plain_text(text: Any) -> str:
 
 
 def _plain_value(name: Any, value: Any, depth: int) -> Any:
-    """The same value in the types that `_walk` reads, or an error that explains why not."""
+    """The same value in the types that `walk` reads, or an error that explains why not."""
     if type(value) in (bool, float) and abs(value) <= MAX_VALUE:  # Spares most values the rest.
         return value
     if isinstance(value, str | bytes):
@@ -219,10 +219,10 @@ def read_tokens(tokens: list[Any], as_rows: bool) -> TokenStrings:
         data, ends = np.empty(32 * capacity, np.uint8), np.empty(capacity + 1, np.int64)
         values, vector_tokens = np.empty(capacity, np.float32), np.empty(capacity, np.int64)
         vectors: list[Any] = []
-        count = _walk(
+        count = walk(
             id(tokens),
             as_rows,
-            _ADDRESSES,
+            KNOWN_OBJECTS,
             frames,
             offsets,
             data,

@@ -39,11 +39,11 @@ def write_container(stream: BinaryIO, header: dict[str, Any], arrays: dict[str, 
     stream.write(_CHECKSUM.pack(checksum))
 
 
-def read_container(stream: BinaryIO) -> tuple[dict[str, Any], dict[str, Array]]:
+def read_container(data: bytes) -> tuple[dict[str, Any], dict[str, Array]]:
     """The header, and read-only arrays. Nothing is allocated that the file does not hold."""
-    prefix = stream.read(_PREFIX.size)
+    prefix = data[: _PREFIX.size]
     if not prefix.startswith(MAGIC):
-        raise InputError("this is not a crfkit model" if prefix else "the model file is empty")
+        raise InputError("this is not a crfkit model")
     if len(prefix) < _PREFIX.size:
         raise InputError("the model is truncated")
     _, version, header_size, size = _PREFIX.unpack(prefix)
@@ -52,7 +52,7 @@ def read_container(stream: BinaryIO) -> tuple[dict[str, Any], dict[str, Array]]:
             f"the model has format version {version}, and this crfkit reads up to {VERSION}: "
             "it is corrupt, or needs a newer crfkit"
         )
-    rest = memoryview(stream.read())
+    rest = memoryview(data)[_PREFIX.size :]
     found = len(prefix) + len(rest)
     if found != size or len(rest) < _CHECKSUM.size:
         raise InputError(f"the model is truncated or corrupt: it has {found:,} bytes, not {size:,}")

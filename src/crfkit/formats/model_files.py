@@ -15,7 +15,12 @@ _MOST_GROWTH, _ALWAYS_UNPACKED = 50, 1 << 25
 def model_bytes(stream: io.BufferedReader) -> bytes:
     """A model of any tool, gzipped or not. No more of another file is read than its start."""
     if stream.peek(2)[:2] != GZIP_MAGIC:
-        return _checked(stream.read(_START_BYTES)) + stream.read()
+        start = _checked(stream.read(_START_BYTES))
+        if not stream.seekable():
+            return start + stream.read()
+        size = stream.seek(0, io.SEEK_END)  # Joining the two would copy all of it.
+        stream.seek(0)
+        return stream.read(size)
     packed = stream.read()
     limit = _ALWAYS_UNPACKED + _MOST_GROWTH * len(packed)
     try:

@@ -164,11 +164,11 @@ class LinearTagger(Tagger):
         return scores
 
     @functools.cached_property
-    def _scoring(self) -> tuple[Scorer, Table]:
+    def scoring(self) -> tuple[Scorer, Table]:
         return self.weights.to_table(self.legal)
 
     def _map_batches(self, answer: Answer[Result], sequences: Sequences) -> list[Result]:
-        scorer, table = self._scoring
+        scorer, table = self.scoring
 
         def answer_all(part: Sequences, first: int) -> list[Result]:
             features = self.functions.added_to(self.encoder.encode(part), part, self.labels)

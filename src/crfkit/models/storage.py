@@ -1,7 +1,6 @@
 """The parts that every tagger's model file has. Reading checks all that kernels rely on."""
 
 import contextlib
-import io
 import os
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
@@ -48,7 +47,7 @@ def opened(path: str | os.PathLike[str], encoding: str = "utf-8") -> Iterator[Co
 def contents_of(data: bytes, encoding: str = "utf-8") -> Contents:
     """Another tool's model comes as crfkit would have saved it, to be checked in the same way."""
     if data.startswith(MAGIC):
-        return read_container(io.BytesIO(data))
+        return read_container(data)
     from crfkit.models.importing import foreign_contents
 
     return foreign_contents(data, encoding)

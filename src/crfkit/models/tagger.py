@@ -345,4 +345,4 @@ def _ranked(batch: Batch, n: int) -> list[tuple[Array, Array]]:
 
 
 def _from_bytes(kind: type[Tagger], data: bytes, n_jobs: int | None) -> Tagger:
-    return kind.from_file(*read_container(io.BytesIO(data)), n_jobs)
+    return kind.from_file(*read_container(data), n_jobs)

@@ -10,10 +10,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from crfkit._native.jit import Array
 from crfkit.chain.batch import Batch, Posterior
 from crfkit.compat.pycrfsuite._dumpparser import ParsedDump
 from crfkit.compat.pycrfsuite.items import as_sequence, read_labels
 from crfkit.errors import InputError
+from crfkit.features.single import SingleTagger
 from crfkit.formats.foreign import crfsuite
 from crfkit.formats.model_files import model_bytes
 from crfkit.formats.text import atomic_output
@@ -32,14 +34,20 @@ class ClosedError(InputError, RuntimeError):
 class _Model(NamedTuple):
     data: bytes
     tagger: LinearTagger
+    single: SingleTagger
     numbers: dict[Any, int]
 
 
 class _Current:
-    """The scores of the sequence that was set last."""
+    """The scores of the sequence that was set last, and its best labels."""
 
-    def __init__(self, batch: Batch) -> None:
-        self.batch, self.length = batch, len(batch.emissions)
+    def __init__(self, tagger: LinearTagger, emissions: Array, path: Array) -> None:
+        self.tagger, self._emissions, self.path, self.length = tagger, emissions, path, len(path)
+
+    @functools.cached_property
+    def batch(self) -> Batch:
+        (scorer, table), offsets = self.tagger.scoring, np.array([0, self.length], np.int64)
+        return Batch(offsets, self._emissions, table.transitions[None], scorer.tile)
 
     @functools.cached_property
     def posterior(self) -> Posterior:
@@ -66,7 +74,8 @@ class Tagger:
             raise InputError("this is not a CRFsuite model: `crfkit convert` can write one")
         tagger = LinearTagger.from_file(*foreign_contents(data, "utf-8"), None)
         numbers = {label: number for number, label in enumerate(tagger.labels)}
-        self._model, self._current = _Model(data, tagger, numbers), None
+        single = SingleTagger(tagger.encoder.attributes, *tagger.scoring)
+        self._model, self._current = _Model(data, tagger, single, numbers), None
         return contextlib.closing(self)
 
     def close(self) -> None:
@@ -87,8 +96,8 @@ class Tagger:
     def tag(self, xseq: Any = None) -> list[Any]:
         """The most probable labels of `xseq`, which is also set; or of the sequence set before."""
         current = self._sequence() if xseq is None else self._set(xseq)
-        labels = self.model.labels
-        return [labels[number] for number in current.batch.viterbi().tolist()]
+        labels = current.tagger.labels
+        return [labels[number] for number in current.path.tolist()]
 
     def probability(self, yseq: Any) -> float:
         current = self._sequence()
@@ -128,7 +137,11 @@ class Tagger:
         return self._model
 
     def _set(self, xseq: Any) -> _Current:
-        self._current = current = _Current(self.model.batch_of(as_sequence(xseq)))
+        _, tagger, single, _ = self._opened()
+        if not (found := single.tag(xseq)):
+            batch = tagger.batch_of(as_sequence(xseq))
+            found = batch.emissions, batch.viterbi()
+        self._current = current = _Current(tagger, *found)
         return current
 
     def _sequence(self) -> _Current:

@@ -8,7 +8,7 @@ import numpy as np
 from crfkit._native.jit import Array, kernel
 from crfkit._native.strings import SLACK, Strings, StringTable
 from crfkit.errors import InputError
-from crfkit.formats.foreign.lines import ModelLines
+from crfkit.formats.foreign.lines import ModelLines, copied
 from crfkit.formats.foreign.model import ForeignModel, block_bounds, expect, from_blocks, in_utf8
 
 # After the version and a type: the cost factor, weights, columns, and the trie's bytes.
@@ -58,7 +58,7 @@ def read_text(data: bytes, encoding: str) -> ForeignModel:
     expect(not lines.remaining, "number of weights")
     # CRF++ writes 16 places, so a last line that was cut shows.
     expect(lines.ends_line or re.search(rb"\.\d{16}$", data[-20:]), "last line")
-    return _model(texts, int(header[3]), attributes, firsts, weights, encoding)
+    return _model(texts, int(header[3]), copied(attributes), firsts, weights, encoding)
 
 
 @kernel

@@ -9,6 +9,8 @@ from crfkit._native.vectors import at
 from crfkit.errors import InputError
 from crfkit.formats.container import MAX_WEIGHT
 
+_PIECE = 1 << 18  # It stays in the cache.
+
 
 @kernel
 def _find(data: Array, starts: Array, ends: Array, byte: int, places: Array) -> None:
@@ -19,15 +21,27 @@ def _find(data: Array, starts: Array, ends: Array, byte: int, places: Array) -> 
         places[i] = place
 
 
+def copied(strings: Strings) -> Strings:
+    data, starts, ends = strings
+    first, last = (starts[0], ends[-1]) if len(starts) else (0, 0)
+    return Strings(with_slack(data[first:last]), starts - first, ends - first)
+
+
 class ModelLines:
-    """Hands out lines in order. Errors name a line of the run that was taken last."""
+    """Hands out lines in order. Errors name a line of the run that was taken last.
+
+    They lack the slack that most kernels need, until they are `copied`.
+    """
 
     def __init__(self, data: bytes) -> None:
         if data.find(b"\r\n", 0, data.find(b"\n") + 1) >= 0:
             data = data.replace(b"\r\n", b"\n")
         self.ends_line = data.endswith(b"\n")
-        buffer = with_slack(data if self.ends_line else data + b"\n")
-        ends = np.flatnonzero(buffer == ord("\n"))
+        buffer = np.frombuffer(data if self.ends_line else data + b"\n", np.uint8)
+        firsts = range(0, len(buffer), _PIECE)
+        ends = np.concatenate(
+            [i + np.flatnonzero(buffer[i : i + _PIECE] == ord("\n")) for i in firsts]
+        )
         starts = np.concatenate([[0], ends[:-1] + 1])
         size = len(ends) - int((starts == ends)[::-1].argmin())  # Less blank lines at the end.
         self._lines = Strings(buffer, starts[:size], ends[:size])

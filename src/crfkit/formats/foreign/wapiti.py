@@ -9,7 +9,7 @@ import numpy as np
 
 from crfkit._native.strings import Strings
 from crfkit.errors import InputError
-from crfkit.formats.foreign.lines import ModelLines
+from crfkit.formats.foreign.lines import ModelLines, copied
 from crfkit.formats.foreign.model import ForeignModel, block_bounds, expect, from_blocks, in_utf8
 
 _KINDS = ("maxent", "memm", "crf")
@@ -25,7 +25,7 @@ def _netstrings(lines: ModelLines, count: int) -> Strings:
     what = "of the form LENGTH:TEXT,"
     lengths, (data, starts, ends) = lines.numbered(lines.take(count), ":", what)
     lines.expect((starts + lengths + 1 == ends) & (data[ends - 1] == ord(",")), what)
-    return Strings(data, starts, ends - 1)
+    return copied(Strings(data, starts, ends - 1))
 
 
 def _list(lines: ModelLines) -> Strings:

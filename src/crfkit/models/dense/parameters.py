@@ -102,7 +102,7 @@ class Parameters:
 
     def unary(self, patch: Patch, is_log: bool, n_threads: int) -> Unary:
         rule = self.floor, n_threads, self.temperature, self.bias
-        values, floor = unary = unaries.tempered(patch.values, is_log, *rule)
+        values, floor, _ = unary = unaries.tempered(patch.values, is_log, *rule)
         if patch.pinned is None:
             return unary
         # The floor is for the other points. It would let strong messages overturn these.
