@@ -80,6 +80,7 @@ def test_faults_name_their_line(tmp_path, line, message):
     ("text", "format"),
     [
         ("O\tw=a\tp=N\nO\tw=b\tp=N\n", "crfsuite"),
+        ("A\tcap:1\tnoun:0\nB\tcap:0\tnoun:0\nC\tcap:1\tnoun:1\n", "crfsuite"),
         ("O\tf:1\nO\tf:2\n", "crfsuite"),
         ("".join("O" + f"\tw{n}" * (1 + n % 5) + "\n" for n in range(20)), "crfsuite"),
         ("dog\tNumber=Sing\ndogs\tNumber=Plur\ncats\tNumber=Plur\n", "columns"),
@@ -89,6 +90,11 @@ def test_faults_name_their_line(tmp_path, line, message):
 )
 def test_the_format_is_told_from_columns(tmp_path, text, format):
     assert read(tmp_path, text, None)[0].format == format
+
+
+def test_a_file_that_could_be_either_needs_its_format(tmp_path):
+    with pytest.raises(InputError, match="first or last"):
+        read(tmp_path, "O\tw=a\tp=N\tupper\nO\tw=b\tp=N\tlower\n", None)
 
 
 def test_training_from_the_file_is_training_from_python(run, corpus):

@@ -236,6 +236,20 @@ def test_foreign_models_go_through_every_command(run, models, tmp_path):
     assert crfkit.load("more").score(X, y) > crfkit.load(models[0]).score(X, y)
 
 
+def test_columns_that_the_template_does_not_read(run, tmp_path):
+    X, y = random_corpus(4)
+    path = peers.train_crfpp(tmp_path, "U:%x[0,0]\nB\n", X, y)[0]
+    expected = peers.tag_crfpp(path, X)[0]
+    assert [line.split()[-1] for line in run("tag crfpp train").splitlines() if line] == expected
+    assert (
+        np.hstack(crfkit.load(path).predict([[[*row, "x"] for row in x] for x in X])).tolist()
+        == expected
+    )
+    run("train train --warm-start crfpp -o more")
+    assert "accuracy" in run("eval more train")
+    assert CRF(warm_start=path).fit(X, y).score(X, y) > 0.4
+
+
 def test_text_models_as_people_save_them(models, tmp_path):
     for path in models[1], models[3]:
         data, expected = path.read_bytes(), crfkit.load(path).to_bytes()

@@ -140,7 +140,7 @@ def test_a_warm_start_refuses_another_kind_or_template(ingredients, tmp_path):
     MEMM().fit(*ingredients[:2]).save(tmp_path / "m")
     with pytest.raises(InputError, match="kind is memm, not crf"):
         CRF(warm_start=tmp_path / "m").fit(*ingredients[:2])
-    with pytest.raises(InputError, match="another template"):
+    with pytest.raises(InputError, match="its own template"):
         MEMM(template="U:%x[0,0]", warm_start=crfkit.load(tmp_path / "m")).fit(*ingredients[:2])
 
 

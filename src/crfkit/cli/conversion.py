@@ -40,6 +40,8 @@ def convert(
     to = to or (Target.CRFSUITE if output.suffix.lower() == ".crfsuite" else Target.CRFKIT)
     if to == Target.CRFKIT and (first or last):
         raise InputError("--first and --last are options of --to crfsuite")
+    if output.suffix.lower() == ".gz":
+        raise InputError(f"{output}: a model is written unpacked, so name it without .gz")
     check_output(output, model)
     loaded = load_for(None, model, None, encoding)
     if to == Target.CRFKIT:

@@ -21,6 +21,7 @@ from crfkit.features.sequences import Sequences
 from crfkit.features.template import MAX_CHARACTERS, Template, parse_template
 from crfkit.features.tokens import TokenStrings, as_table, read_tokens
 from crfkit.formats.blocks import Attributes
+from crfkit.formats.columns import MAX_COLUMNS
 from crfkit.formats.text import read_text
 
 InputKind: TypeAlias = Literal["attributes", "template", "dense", "sparse", "none"]
@@ -101,6 +102,11 @@ class Encoder:
         return self.n_columns if self.kind == "dense" else sum(self.vectors.values())
 
     @property
+    def is_imported(self) -> bool:
+        """Another tool's model does not know how many columns its template left unread."""
+        return bool(self.template and self.template.dialect.tool != "crfkit")
+
+    @property
     def batch_tokens(self) -> int:
         """Tokens to encode at once. A template gains from repeats; the rest, from the cache."""
         return 32_768 if self.template else 2048
@@ -167,6 +173,8 @@ class Encoder:
 
     def _cells(self, sequences: Sequences, grow: bool) -> Strings:
         assert self.template
+        if self.is_imported:
+            return as_table(sequences, MAX_COLUMNS, self.template.n_columns)
         return as_table(sequences, self.n_columns, None if grow else self.template.n_columns)
 
     def _vectors(self, read: TokenStrings, grow: bool) -> Array:

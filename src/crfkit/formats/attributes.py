@@ -26,27 +26,29 @@ _TOKEN_LINE = re.compile(r"^(?!@weight:).*\S", re.MULTILINE)
 _NAMED = re.compile(r".[=:]|^__.*__$")
 
 
-def shows_attributes(text: str) -> bool:
-    """Whether the first lines have few distinct first fields, then named or any number of others.
+def shows_attributes(text: str, name: str | None) -> bool:
+    """Whether the first lines have a label and then named fields, or any number of fields.
 
-    In a column file the label comes last, and all lines have as many fields.
+    In a column file all lines have as many fields, and the first is the word, which varies most.
+    Given the file's `name`, it raises where the file could be either.
     """
     matches = itertools.islice(_TOKEN_LINE.finditer(text), _SAMPLE_LINES)
     rows = [match[0].split("\t", 1000) for match in matches]
     if not rows or sum(len(row) > 1 for row in rows) < 0.75 * len(rows):
         return False
-    if text.lstrip().startswith(_WEIGHT.decode()):
-        return True
     named = [bool(_NAMED.search(field)) for row in rows for field in row[1:]]
+    if text.lstrip().startswith(_WEIGHT.decode()) or (all(named) and len(named) > len(rows)):
+        return True
     commonest = Counter(map(len, rows)).most_common(1)[0][1]
-    lasts = {row[-1] for row in rows}
-    ends_in_labels = (
-        commonest == len(rows) and len(lasts) > 1 and not all(map(_NAMED.search, lasts))
-    )
-    is_named = sum(named) >= 0.6 * len(named) and not ends_in_labels
-    is_ragged = commonest < len(rows) * 2 / 3 - 2
     n_labels, *others = (len(set(column)) for column in itertools.zip_longest(*rows))
-    return (is_named or is_ragged) and n_labels < max(others)
+    if n_labels >= max(others) or sum(named) < 0.6 * len(named):
+        return n_labels < max(others) and commonest < len(rows) * 2 / 3 - 2
+    ends_in_labels = others[-1] > 1 and not all(_NAMED.search(row[-1]) for row in rows)
+    if name and commonest == len(rows) and ends_in_labels:
+        raise InputError(
+            f"{name}: is the label first or last? Give --format crfsuite or --format columns"
+        )
+    return True
 
 
 @kernel

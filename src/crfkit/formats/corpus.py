@@ -78,7 +78,9 @@ class _Parser:
         ):  # As columns, it would leak its annotations into the features.
             return "conllu"
         widest, _, attributes = self._expected
-        if (attributes or widest is None) and shows_attributes(text):
+        if (attributes or widest is None) and shows_attributes(
+            text, None if attributes else self.name
+        ):
             return "crfsuite"
         self._is_guess = attributes and "\t" in text
         return "crfsuite" if self._is_guess else "columns"

@@ -50,7 +50,7 @@ def _continued_encoder(settings: Settings, earlier: LinearTagger) -> Encoder:
     if settings.template is not None:
         text = resolve_template(settings.template, encoder.n_columns).text
         if not encoder.template or encoder.template.text != text:
-            raise InputError("the model to continue from has another template: leave this one out")
+            raise InputError("the model to continue from has its own template: leave this one out")
     if settings.functions_only not in (None, encoder.kind == "none"):
         raise InputError("the model to continue from has other features: leave functions_only out")
     # A warm start is given the old data again, which must not count twice.

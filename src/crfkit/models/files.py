@@ -4,6 +4,7 @@ import contextlib
 import json
 import logging
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from crfkit.formats.words import LABELS, WordBlock
 from crfkit.models.choices import Choices, as_choices, whole_labels
 from crfkit.models.examples import DevSetError
 from crfkit.models.labels import Labelled
+from crfkit.models.linear_tagger import LinearTagger
 from crfkit.models.metrics import Evaluation
 from crfkit.models.tagger import Result, Tagger
 
@@ -46,8 +48,13 @@ def _reading_for(format: str, trained: Reading, n_columns: int) -> Reading:
     return Reading()
 
 
+def _takes_any_width(tagger: Tagger) -> bool:
+    return isinstance(tagger, LinearTagger) and tagger.encoder.is_imported
+
+
 def expected_by(tagger: Tagger) -> Expected:
     widest = _reading_for("columns", tagger.reading, tagger.n_columns).width
+    widest = MAX_COLUMNS if _takes_any_width(tagger) else widest
     return Expected(widest, tagger.task == "segment", tagger.attribute_table is not None)
 
 
@@ -96,6 +103,14 @@ def _select(tagger: Tagger, asked: Reading, block: Block, with_labels: bool) -> 
     trained = _reading_for(block.format, tagger.reading, tagger.n_columns)
     if isinstance(block, AttributeBlock) and (known := tagger.attribute_table):
         block.check_guess(known)
+    if isinstance(block, ColumnBlock) and block.offsets[-1]:
+        if tagger.attribute_table is not None:
+            raise InputError(
+                f"{block.place(0, 0)}: this model was not trained with a template, so it reads "
+                "attributes, not columns: give it CRFsuite's format or JSON Lines"
+            )
+        if _takes_any_width(tagger) and block.width > tagger.n_columns:
+            trained = replace(trained, label=block.width - 1, width=block.width)
     return block.select(asked, trained, with_labels)
 
 

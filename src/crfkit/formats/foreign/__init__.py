@@ -31,6 +31,8 @@ def read_foreign(data: bytes, encoding: str = "utf-8") -> ForeignModel:
             f"this {tool} model is damaged, or was not trained on {encoding} text: "
             "name its encoding to `crfkit convert --encoding` or to `crfkit.load`"
         ) from None
+    except NotImplementedError as error:
+        raise InputError(str(error)) from None
     except InputError as error:
         raise InputError(f"this {tool} model is truncated or damaged: {error}") from None
     except (IndexError, struct.error):

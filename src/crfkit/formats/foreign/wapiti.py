@@ -8,7 +8,6 @@ import re
 import numpy as np
 
 from crfkit._native.strings import Strings
-from crfkit.errors import InputError
 from crfkit.formats.foreign.lines import ModelLines, copied
 from crfkit.formats.foreign.model import ForeignModel, block_bounds, expect, from_blocks, in_utf8
 
@@ -61,7 +60,9 @@ def read(data: bytes, encoding: str) -> ForeignModel:
     states, edges = from_blocks(block_bounds(is_state, is_edge, len(labels)), places, values)
     if is_maxent:  # With --me, Wapiti puts a u before each name.
         if patterns:
-            raise InputError("it has both patterns and --me")
+            raise NotImplementedError(
+                "a Wapiti model that has both patterns and --me cannot be opened"
+            )
         attributes = attributes._replace(starts=attributes.starts + 1)
     if kind == 0 and len(edges.values):  # Old versions do not record the kind.
         kind = 2
