@@ -251,6 +251,21 @@ def test_the_estimators_file_is_made_when_asked_for_and_removed(data):
     assert twin.score(*data[2:]) > 0.8
 
 
+def test_idioms_of_the_originals_users(data, tmp_path):
+    class Bare(pycrfsuite.Trainer):
+        def __init__(self):
+            pass
+
+    trainer, crf = Bare(), CRF()
+    trainer.append([{"a": 0.1}, {"b": 1}], "AB")
+    with (tmp_path / "m").open("w+b") as file:
+        trainer.train(file.name)
+        assert file.read(4) == b"lCRF"
+    crf.modelfile.name = tmp_path / "m"
+    assert crf.predict([[{}], [{"a": 1}, {"b": 1}]])[1] == crf.tagger_.tag() == ["A", "B"]
+    assert pycrfsuite.ItemSequence([{"a": 0.1}]).items() == [{"a": 0.1}]
+
+
 def test_metrics():
     gold, found = [["A", "B"], ["A", "A"]], [["A", "B"], ["B", "A"]]
     for name in "precision", "recall", "f1":

@@ -52,6 +52,16 @@ def test_the_same_start_and_private_methods():
         torch.testing.assert_close(*results)
 
 
+@pytest.mark.parametrize("batch_first", [False, True])
+def test_a_subclass_s_methods_are_used(batch_first):
+    *layers, emissions, tags, mask = case(0, (3, 5, 4), batch_first)
+    for layer in layers:
+        layer._compute_score = lambda emissions, tags, mask: (tags * mask).sum(0)
+        layer._viterbi_decode = lambda emissions, mask: mask.sum(0).tolist()
+    torch.testing.assert_close(*(layer(emissions, tags, mask, "token_mean") for layer in layers))
+    assert layers[0].decode(emissions, mask) == layers[1].decode(emissions, mask)
+
+
 def test_a_mask_with_holes_gives_what_the_kept_positions_do():
     theirs, ours, emissions, tags, _ = case(1, (1, 6, 3), False)
     kept = torch.tensor([0, 1, 0, 1, 1, 0]).bool()

@@ -42,13 +42,27 @@ class CRF(nn.Module):
         """The log-likelihood of `tags`, reduced by "none", "sum", "mean" or "token_mean"."""
         check_reduction(reduction)
         chains = self._chains(emissions, tags, mask, self.batch_first)
-        return -dispatch.answer(reduction, chains, "auto", ())
+        if not self._overrides("_validate", "_compute_score", "_compute_normalizer"):
+            return -dispatch.answer(reduction, chains, "auto", ())
+        self._validate(emissions, tags=tags, mask=mask)
+        emissions, kept = chains.emissions.transpose(0, 1), plain.kept_positions(chains)
+        scores = self._compute_score(emissions, tags.T if self.batch_first else tags, kept.T)
+        return plain.reduced(scores - self._compute_normalizer(emissions, kept.T), kept, reduction)
 
     def decode(self, emissions: Tensor, mask: Tensor | None = None) -> list[list[int]]:
         """For each sequence, the most probable tags of its unmasked positions."""
-        return _best_tags(self._chains(emissions, None, mask, self.batch_first))
+        chains = self._chains(emissions, None, mask, self.batch_first)
+        if not self._overrides("_validate", "_viterbi_decode"):
+            return _best_tags(chains)
+        self._validate(emissions, mask=mask)
+        return self._viterbi_decode(
+            chains.emissions.transpose(0, 1), plain.kept_positions(chains).T
+        )
 
-    # Subclasses often call the next four. All but the first take time first.
+    def _overrides(self, *names: str) -> bool:
+        return any(n in vars(self) or getattr(type(self), n) is not getattr(CRF, n) for n in names)
+
+    # Subclasses often call or replace the next four. All but the first take time first.
 
     def _validate(
         self, emissions: Tensor, tags: Tensor | None = None, mask: Tensor | None = None

@@ -88,7 +88,8 @@ class ItemSequence:
 
     def items(self) -> list[dict[str, float]]:
         """For each item, its attributes and their values."""
-        return self._attributes.dicts()
+        values = self._attributes.values.astype(str).astype(float)  # So that 0.1 stays 0.1.
+        return self._attributes._replace(values=values).dicts()
 
     def __len__(self) -> int:
         return len(self._attributes.offsets) - 1

@@ -14,11 +14,11 @@ from crfkit._native.jit import Array
 from crfkit.chain.batch import Batch, Posterior
 from crfkit.compat.pycrfsuite._dumpparser import ParsedDump
 from crfkit.compat.pycrfsuite.items import as_sequence, read_labels
+from crfkit.compat.pycrfsuite.output import write_file
 from crfkit.errors import InputError
 from crfkit.features.single import SingleTagger
 from crfkit.formats.foreign import crfsuite
 from crfkit.formats.model_files import model_bytes
-from crfkit.formats.text import atomic_output
 from crfkit.models.importing import foreign_contents
 from crfkit.models.linear_tagger import LinearTagger
 
@@ -119,9 +119,8 @@ class Tagger:
         text = self.info().text()
         if filename is None:
             sys.stdout.write(text)
-            return
-        with atomic_output(Path(os.fsdecode(filename))) as stream:
-            stream.write(text.encode())
+        else:
+            write_file(Path(os.fsdecode(filename)), text.encode())
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_model": self._model and self._model.data, "_current": None}

@@ -4,7 +4,7 @@ import operator
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -29,6 +29,15 @@ class _Instance(NamedTuple):
 class BaseTrainer:
     """Collects sequences, and trains with "lbfgs", "l2sgd", "ap", "pa" or "arow"."""
 
+    verbose = False
+
+    def __new__(cls, *_: Any, **__: Any) -> Self:
+        """A subclass need not call `__init__`."""
+        trainer = super().__new__(cls)
+        BaseTrainer.clear(trainer)
+        BaseTrainer.select(trainer, "lbfgs")
+        return trainer
+
     def __init__(
         self,
         algorithm: str | None = None,
@@ -36,8 +45,8 @@ class BaseTrainer:
         verbose: bool = True,
     ) -> None:
         self.verbose = verbose
-        self.clear()
-        self.select("lbfgs" if algorithm is None else algorithm)
+        if algorithm is not None:
+            self.select(algorithm)
         self.set_params(params or {})
 
     def select(self, algorithm: str, type: str = "crf1d") -> None:

@@ -10,10 +10,10 @@ import numpy as np
 from crfkit._native.jit import Array
 from crfkit._native.offsets import offsets_of
 from crfkit.compat.pycrfsuite import parameters
+from crfkit.compat.pycrfsuite.output import write_file
 from crfkit.features.encoded import Occurrences
 from crfkit.features.encoder import Encoder
 from crfkit.features.functions import FeatureFunctions
-from crfkit.formats.text import atomic_output
 from crfkit.models.design import Design, Encoded
 from crfkit.models.exporting import as_crfsuite
 from crfkit.models.metrics import Counts
@@ -128,8 +128,7 @@ class Run:
         labels, names = list(map(str, tagger.labels)), tagger.encoder.attributes
         states, steps = tagger.weights.states, tagger.weights.transitions
         if path:
-            with atomic_output(path) as stream:
-                stream.write(as_crfsuite(labels, names.strings, states, steps))
+            write_file(path, as_crfsuite(labels, names.strings, states, steps))
         n_active = len(states.values) + np.count_nonzero(steps)
         self.say(
             f"Number of active features: {n_active} ({len(problem.slots)})",

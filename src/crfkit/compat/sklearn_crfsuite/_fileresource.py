@@ -32,6 +32,10 @@ class FileResource:
             self._name = file.name
         return self._name
 
+    @name.setter
+    def name(self, filename: Any) -> None:
+        self._name, self.auto, self.data = filename, filename is None, None
+
     def read(self) -> bytes | None:
         if self.data is None and self._name is not None:
             self.data = Path(self._name).read_bytes()

@@ -106,10 +106,7 @@ class CRF(BaseEstimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any, X_dev: Any = None, y_dev: Any = None) -> Self:
         """Train. `training_log_` then has each iteration's scores on any development set."""
-        given = {name: getattr(self, argument) for name, argument in _ARGUMENTS.items()}
-        params = {name: value for name, value in given.items() if value is not None}
-        trainer_cls, dev = self.trainer_cls or LinePerIterationTrainer, dev_pair(X_dev, y_dev)
-        trainer = trainer_cls(algorithm=self.algorithm, params=params, verbose=self.verbose)
+        trainer, dev = self._get_trainer(), dev_pair(X_dev, y_dev)
         for xseq, yseq in zip(X, y, strict=True):
             trainer.append(xseq, yseq)
         for xseq, yseq in zip(*dev, strict=True) if dev else ():
@@ -193,6 +190,12 @@ class CRF(BaseEstimator):  # type: ignore[misc]
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"modelfile": self.modelfile} | dict.fromkeys(_CACHES)
 
+    def _get_trainer(self) -> Any:
+        given = {name: getattr(self, argument) for name, argument in _ARGUMENTS.items()}
+        params = {name: value for name, value in given.items() if value is not None}
+        trainer_cls = self.trainer_cls or LinePerIterationTrainer
+        return trainer_cls(algorithm=self.algorithm, params=params, verbose=self.verbose)
+
     def _filename(self) -> Any:
         return self.model_filename or (None if self.modelfile.auto else self.modelfile.name)
 
@@ -209,6 +212,12 @@ class CRF(BaseEstimator):  # type: ignore[misc]
 
     def _in_bulk(self, method: str, X: Any) -> Any:
         predict, sequences = getattr(self._fitted().model, method), list(X)
+        if sequences:  # Callers go on to ask `tagger_` about the last one.
+            sequences[-1] = last = (
+                sequences[-1] if hasattr(sequences[-1], "__len__") else [*sequences[-1]]
+            )
+            with contextlib.suppress(InputError):  # It is raised below, with its place.
+                self._fitted().set(last)
         if all(type(xseq) is list for xseq in sequences):
             with contextlib.suppress(InputError):  # python-crfsuite takes a few more forms.
                 return predict(sequences)
