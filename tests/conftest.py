@@ -9,6 +9,9 @@ from scipy.special import softmax
 from typer.testing import CliRunner
 
 from crfkit.cli.commands import app
+from crfkit.formats import corpus
+from crfkit.formats import text as text_files
+from crfkit.models.streaming import sources, stages
 
 settings.register_profile(
     "seeded",
@@ -20,6 +23,19 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 ROOT = Path(__file__).parents[1]
+SMALL_PARTS = [
+    (text_files, "_READ_BYTES", 700),
+    (corpus, "_FEWEST_CHARACTERS", 500),
+    (sources, "_BATCH_TOKENS", 40),
+    (stages, "PART_TOKENS", 100),
+]
+
+
+@pytest.fixture
+def small_parts(monkeypatch):
+    """So that the demo corpus is read as a large one would be."""
+    for change in SMALL_PARTS:
+        monkeypatch.setattr(*change)
 
 
 @pytest.fixture(scope="session")

@@ -229,19 +229,14 @@ def test_the_optimiser_solves_a_separable_elastic_net(size, n_threads):
 def test_conll2000_reaches_crfsuites_optimum(public_data):
     from crfkit.formats.blocks import Reading
     from crfkit.formats.corpus import read_corpus
-    from crfkit.models.files import evaluate_on, learn_from
-    from crfkit.models.settings import Settings
-    from crfkit.models.training import train
+    from crfkit.models.files import evaluate_on
 
     corpus = public_data / "sequence/conll2000"
-    settings = Settings(
-        template=public_data / "formats/crfpp/templates/chunking.template", **AS_CRFSUITE
-    )
-    block = read_corpus(corpus / "train.txt.gz")
-    result, _ = learn_from(lambda X, y, _: train(settings, X, y), Reading(), block, None)
-    assert result.n_weights == 456_468  # Both figures are python-crfsuite's, on the same strings.
-    assert_allclose(result.history.objectives[-1], 12887.22, rtol=1e-4)
-    assert evaluate_on(result.tagger, Reading(), read_corpus(corpus / "test.txt.gz")).f1 > 0.935
+    template = public_data / "formats/crfpp/templates/chunking.template"
+    crf = CRF(template=template, **AS_CRFSUITE).fit(corpus / "train.txt.gz")
+    assert crf.n_weights_ == 456_468  # Both figures are python-crfsuite's, on the same strings.
+    assert_allclose(crf.objective_, 12887.22, rtol=1e-4)
+    assert evaluate_on(crf.tagger_, Reading(), read_corpus(corpus / "test.txt.gz")).f1 > 0.935
 
 
 def test_a_template_gives_the_model_of_its_strings(ingredients):

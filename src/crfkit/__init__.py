@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from crfkit.errors import InputError, NoLegalPathError
 
 if TYPE_CHECKING:
-    from crfkit import chain, compat, dense, graph
+    from crfkit import chain, cluster, compat, dense, graph
     from crfkit import nn as nn
     from crfkit.features.functions import START, STOP
     from crfkit.loading import load
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from crfkit.models.hmm.estimator import HMM
     from crfkit.models.maxent.estimator import MaxEnt
     from crfkit.models.metrics import evaluate
+    from crfkit.models.streaming.sources import Files
     from crfkit.models.tagger import Tagger
     from crfkit.models.words.estimator import Segmenter
     from crfkit.views.contest import compare
@@ -33,6 +34,7 @@ __all__ = [
     "START",
     "STOP",
     "DenseCRF",
+    "Files",
     "Graph",
     "GraphCRF",
     "InputError",
@@ -42,6 +44,7 @@ __all__ = [
     "Segmenter",
     "Tagger",
     "chain",
+    "cluster",
     "compare",
     "compat",
     "dense",
@@ -57,6 +60,7 @@ __all__ = [
 # Imported on first use: scikit-learn alone takes longer to load than `crfkit tag` takes to run.
 _HOMES = {
     "CRF": "crfkit.models.crf",
+    "Files": "crfkit.models.streaming.sources",
     "Graph": "crfkit.models.graph.inputs",
     "GraphCRF": "crfkit.models.graph.estimator",
     "read_uai": "crfkit.models.graph.files",
@@ -79,7 +83,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("chain", "compat", "dense", "graph", "nn"):
+    if name in ("chain", "cluster", "compat", "dense", "graph", "nn"):
         return import_module(f"crfkit.{name}")
     if name in _HOMES:
         return globals().setdefault(name, getattr(import_module(_HOMES[name]), name))

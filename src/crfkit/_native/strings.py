@@ -7,6 +7,7 @@ from llvmlite import ir
 from numba import types
 
 from crfkit._native.jit import Array, intrinsic, kernel, step
+from crfkit._native.store import Store, grown
 from crfkit._native.vectors import at, element_pointer, prefetch
 
 SLACK = 16
@@ -36,6 +37,14 @@ class Strings(NamedTuple):
     def from_bytes(cls, encoded: list[bytes]) -> Self:
         offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
         return cls.packed(with_slack(b"".join(encoded)), offsets)
+
+    @classmethod
+    def join(cls, parts: list["Strings"]) -> Self:
+        shifts = np.cumsum([0, *(len(part.data) for part in parts)])
+        starts, ends = (
+            [part[i] + shift for part, shift in zip(parts, shifts, strict=False)] for i in (1, 2)
+        )
+        return cls(*map(np.concatenate, ([part.data for part in parts], starts, ends)))
 
     def take(self, index: Any) -> "Strings":
         starts, ends = self.starts[index], self.ends[index]
@@ -204,6 +213,12 @@ class StringTable:
         """What `look_up` takes of the table."""
         return self._slots, self._data, self._offsets
 
+    def park(self, store: Store) -> None:
+        """Leave it to a store, once no more is to be added."""
+        offsets = self._offsets[: self._size + 1]
+        arrays: list[Array] = store.keep([self._slots, self._data[: offsets[-1] + SLACK], offsets])
+        self._slots, self._data, self._offsets = arrays
+
     def add(self, strings: Strings) -> Array:
         """The id of each string, as int32, with new ids for new strings."""
         return self._ids(strings, grow=True)
@@ -224,6 +239,7 @@ class StringTable:
         if self._size + 1 == len(self._offsets):
             old, self._slots = self._slots, np.full((2 * len(self._slots), 2), _EMPTY, np.int32)
             _rehash(old, self._slots)
-            self._offsets = np.concatenate([self._offsets, np.zeros(self._size, np.int64)])
+            del old
+            self._offsets = grown(self._offsets, 2 * self._size + 1)[: 2 * self._size + 1]
         else:
-            self._data = np.concatenate([self._data, np.zeros_like(self._data)])
+            self._data = grown(self._data, len(self._data) + 1)

@@ -1,11 +1,12 @@
 """The commands and their options."""
 
 import json
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 from crfkit import __version__
 from crfkit.chain.batch import MAX_NBEST
@@ -17,18 +18,22 @@ from crfkit.cli.common import (
     Format,
     LabelColumn,
     Model,
+    Scheduler,
     Threads,
     asked_reading,
+    connection,
     corpus_for,
+    listed_columns,
     text_output,
 )
 from crfkit.cli.report import format_evaluation
 from crfkit.errors import InputError
 from crfkit.features.default_template import default_template
 from crfkit.formats.columns import MAX_COLUMNS
-from crfkit.formats.corpus import STANDARD_INPUT, stream_corpus
+from crfkit.formats.corpus import STANDARD_INPUT
 from crfkit.loading import TAGGING, load_for
 from crfkit.models import files
+from crfkit.models.tagging import FileTagging, outputs_for
 
 app = typer.Typer(
     add_completion=False,
@@ -60,9 +65,12 @@ app.command()(training.train)
 @app.command()
 def tag(
     model: Model,
-    corpus: Corpus = STANDARD_INPUT,
+    corpora: Annotated[
+        list[Path] | None, Argument(help="Files to tag. [default: standard input]")
+    ] = None,
     output: Annotated[
-        Path | None, Option("--output", "-o", help="[default: standard output]")
+        Path | None,
+        Option("--output", "-o", help="A file, or for many a folder. [default: standard output]"),
     ] = None,
     marginals: Annotated[
         bool, Option("--marginals", help="Add each label's probability to each token.")
@@ -81,22 +89,31 @@ def tag(
     format: Format = None,
     encoding: Encoding = "utf-8",
     threads: Threads = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Write the input with a predicted label for each token, or with spaces between its words."""
-    tagger, asked = load_for(TAGGING, model, threads), asked_reading(label_column, columns)
-    as_words = tagger.task == "segment"
-    if entities and (marginals or nbest):
-        raise InputError("--entities goes with neither --marginals nor --nbest")
-    if partial and as_words:
-        raise InputError("a segmenter takes no --partial: a space in its input always ends a word")
-    with text_output(output, model, corpus if entities or as_words else None) as stream:
-        for block in stream_corpus(corpus, format, encoding, files.expected_by(tagger)):
-            block.is_partial = partial
-            if entities:
-                stream.write(files.list_entities(tagger, asked, block))
-            else:
-                stream.write(files.tag_block(tagger, asked, block, marginals, nbest))
-            stream.flush()
+    paths, reading = corpora or [STANDARD_INPUT], (label_column, listed_columns(columns))
+    tagging = FileTagging(format, encoding, *reading, marginals, nbest, entities, partial)
+    to_folder = len(paths) > 1 or scheduler is not None or bool(output and output.is_dir())
+    if to_folder and (not output or STANDARD_INPUT in (*paths, output)):
+        raise InputError(
+            "several files, or a --scheduler, need named files and a folder as --output"
+        )
+    if output and scheduler is not None:
+        from crfkit import cluster
+
+        with connection(scheduler) as client:
+            cluster.tag_files(model, paths, output, client, **asdict(tagging))
+        return
+    tagger = load_for(TAGGING, model, threads)
+    tagging.check(tagger)
+    if output and to_folder:
+        for path, target in zip(paths, outputs_for(paths, output, model), strict=True):
+            tagging.write_file(tagger, path, target)
+        return
+    loses_input = entities or tagger.task == "segment"
+    with text_output(output, model, paths[0] if loses_input else None) as stream:
+        tagging.write(tagger, paths[0], stream)
 
 
 @app.command("eval")

@@ -11,11 +11,11 @@ from typing import IO, Annotated, Any
 
 from typer import Argument, Option
 
-from crfkit.errors import InputError
+from crfkit.errors import InputError, require
 from crfkit.features.sequences import Sequences
 from crfkit.formats.blocks import Block, Reading
 from crfkit.formats.corpus import read_corpus
-from crfkit.formats.text import atomic_output, check_writable
+from crfkit.formats.text import check_output, packed_output
 from crfkit.models import files
 from crfkit.models.tagger import Tagger
 from crfkit.models.words import segmenter
@@ -24,6 +24,13 @@ Threads = Annotated[int | None, Option(help="How many threads. [default: all cor
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show only warnings and errors.")]
 Corpus = Annotated[
     Path, Argument(help="Columns, CoNLL-U, JSON Lines or CRFsuite's format; - is standard input.")
+]
+Corpora = Annotated[
+    list[Path],
+    Argument(help="Columns, CoNLL-U, JSON Lines or CRFsuite's format; - is standard input."),
+]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="A Dask scheduler, whose workers read the files.")
 ]
 Model = Annotated[Path, Argument(help="A model file, which may be another tool's.")]
 Segment = Annotated[
@@ -59,8 +66,27 @@ def set_quiet(quiet: bool) -> None:
         logging.getLogger("crfkit").setLevel(logging.WARNING)
 
 
+def listed_columns(columns: str | None) -> list[str] | None:
+    return columns.split(",") if columns else None
+
+
 def asked_reading(label_column: str | None, columns: str | None) -> Reading:
-    return Reading(label=label_column, columns=tuple(columns.split(",")) if columns else None)
+    return Reading.asked(label_column, listed_columns(columns))
+
+
+@contextlib.contextmanager
+def connection(scheduler: str | None) -> Iterator[Any]:
+    """A Dask client, if there is a scheduler."""
+    if scheduler is None:
+        yield None
+        return
+    distributed = require("distributed", "dask", "--scheduler")
+    try:
+        client = distributed.Client(scheduler, timeout=10)
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot reach a Dask scheduler at {scheduler}: {error}") from None
+    with client:
+        yield client
 
 
 def corpus_for(tagger: Tagger, path: Path, format: str | None, encoding: str) -> Block:
@@ -79,14 +105,6 @@ def feature_settings(sequences: Sequences, template: str | None, segment: bool) 
     return settings
 
 
-def check_output(output: Path, *inputs: Path | None) -> None:
-    check_writable(output)
-    if output.is_file() and any(
-        path and path.exists() and output.samefile(path) for path in inputs
-    ):
-        raise InputError(f"{output}: the output would overwrite an input")
-
-
 @contextlib.contextmanager
 def text_output(path: Path | None, *inputs: Path | None) -> Iterator[IO[bytes] | gzip.GzipFile]:
     # Replacing the file behind /dev/stdout would lose what the shell is appending to.
@@ -98,9 +116,5 @@ def text_output(path: Path | None, *inputs: Path | None) -> Iterator[IO[bytes] |
         yield sys.stdout.buffer
         return
     check_output(path, *inputs)
-    with atomic_output(path) as stream:
-        if path.suffix == ".gz":
-            with gzip.GzipFile("", "wb", 3, stream, mtime=0) as packed:
-                yield packed
-        else:
-            yield stream
+    with packed_output(path) as stream:
+        yield stream

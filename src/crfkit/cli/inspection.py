@@ -19,17 +19,21 @@ from crfkit.cli.common import (
     Segment,
     Threads,
     asked_reading,
-    check_output,
     corpus_for,
     feature_settings,
+    listed_columns,
     set_quiet,
     text_output,
 )
 from crfkit.errors import InputError, counting_from, whole_number
-from crfkit.formats.corpus import Expected, read_corpus
+from crfkit.formats.corpus import read_corpus
+from crfkit.formats.text import check_output
 from crfkit.loading import load_for
 from crfkit.models import files
+from crfkit.models.examples import DevSetError
+from crfkit.models.samples import placing
 from crfkit.models.settings import Settings
+from crfkit.models.streaming.sources import Files, FileSource
 from crfkit.models.tagger import Tagger
 from crfkit.views import contest, report
 from crfkit.views.explanation import explain_token
@@ -115,16 +119,16 @@ def compare(
 ) -> None:
     """Train a log-linear model, an HMM, a MEMM and a CRF on one corpus, and score each."""
     set_quiet(quiet)
-    block = read_corpus(corpus, format, encoding, Expected(as_words=segment))
-    expected = Expected(as_words=segment, attributes=block.format == "crfsuite")
-    test_block = read_corpus(test, format, encoding, expected) if test else None
+    source = FileSource(
+        Files(corpus, format, encoding, label_column, listed_columns(columns)), None, segment
+    )
+    sequences, gold, _, origins = source.whole()
+    test_block = read_corpus(test, format, encoding, source.expected) if test else None
+    held_out = source.dev_examples(test_block) if test_block else ()
     typed: dict[str, Any] = {"c1": c1, "n_jobs": threads} | ({} if c2 is None else {"c2": c2})
-
-    def learn(sequences: Any, gold: Any, dev: Any) -> contest.Comparison:
-        settings = feature_settings(sequences, template, segment) | typed
-        names = [name.strip().lower() for name in models.split(",")]
-        return contest.compare(sequences, gold, *(dev or ()), models=names, **settings)
-
-    found = files.learn_from(learn, asked_reading(label_column, columns), block, test_block)[0]
+    settings = feature_settings(sequences, template, segment) | typed
+    names = [name.strip().lower() for name in models.split(",")]
+    with files.placing_errors(test_block, DevSetError), placing(origins):
+        found = contest.compare(sequences, gold, *held_out, models=names, **settings)
     records = [result._asdict() for result in found.results]
     typer.echo((json.dumps(records, indent=2) if as_json else str(found)).encode())

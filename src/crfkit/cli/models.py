@@ -17,9 +17,11 @@ class Kind(enum.StrEnum):
     BILSTM_CRF = "bilstm-crf"
 
 
+STREAMING = {"memory", "checkpoint", "checkpoint_seconds", "resume", "scheduler"}
 _LOG_LINEAR = {
+    *STREAMING,
     *("c1", "c2", "template", "all_possible_states", "min_count", "max_iterations", "tolerance"),
-    *("patience", "random_state", "warm_start", "update", "search", "folds"),
+    *("patience", "random_state", "warm_start", "update", "search", "folds", "buckets"),
 }
 _MEMM = _LOG_LINEAR | {
     *("scheme", "start_end", "all_possible_transitions", "algorithm"),
@@ -36,6 +38,7 @@ _ALGORITHMS_OF = {
     "c1": BY_LIKELIHOOD,
     "c2": BY_LIKELIHOOD,
     "tolerance": ("lbfgs",),
+    "scheduler": ("lbfgs",),
     "aggressiveness": ("pa",),
     "variance": ("arow",),
 }
@@ -59,13 +62,12 @@ def settings_for(kind: Kind, values: dict[str, Any]) -> Any:
 def train(
     settings: Any, X: Any, y: Any, weights: Any, dev: Any, earlier: Tagger | None
 ) -> training.Training:
-    start: Any = earlier
+    """One of the kinds that hold their corpus in memory."""
     if isinstance(settings, NetworkSettings):
         from crfkit.nn.bilstm import training as network
 
-        return network.train(settings, X, y, dev=dev)
-    if isinstance(settings, MarkovSettings):
-        from crfkit.models.hmm import training as markov
+        return network.train(settings, X, y, weights, dev)
+    from crfkit.models.hmm import training as markov
 
-        return markov.train(settings, X, y, weights, dev, start)
-    return training.train(settings, X, y, weights, dev, start)
+    start: Any = earlier
+    return markov.train(settings, X, y, weights, dev, start)

@@ -10,11 +10,11 @@ from collections.abc import Callable
 from typing import Any
 
 from crfkit._native.threads import thread_count
-from crfkit.cli.common import check_output
 from crfkit.dense.cells import Stencil
 from crfkit.dense.layers import extent
 from crfkit.errors import InputError, plural
 from crfkit.formats import rasters
+from crfkit.formats.text import check_output
 from crfkit.loading import REFINING, load_for
 from crfkit.models.dense import files
 from crfkit.models.dense.examples import Example, naming

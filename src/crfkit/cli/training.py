@@ -1,6 +1,7 @@
 """The command that trains a tagger."""
 
 import logging
+import os
 import sys
 import time
 from pathlib import Path
@@ -11,27 +12,33 @@ from typer import Context, Option
 from crfkit.cli import models
 from crfkit.cli.common import (
     Columns,
-    Corpus,
+    Corpora,
     Encoding,
     Format,
     LabelColumn,
     Quiet,
+    Scheduler,
     Segment,
     Threads,
-    asked_reading,
-    check_output,
+    connection,
     feature_settings,
+    listed_columns,
     set_quiet,
 )
 from crfkit.cli.models import Kind
 from crfkit.errors import InputError, plural
-from crfkit.features.sequences import Sequences
-from crfkit.formats.blocks import Block
-from crfkit.formats.corpus import Expected, read_corpus
+from crfkit.formats.corpus import read_corpus
+from crfkit.formats.text import check_output
 from crfkit.loading import TAGGING, load_for
 from crfkit.models import files
 from crfkit.models import search as searching
+from crfkit.models.checkpoint import SECONDS, Checkpoint
+from crfkit.models.examples import DevSetError
+from crfkit.models.labels import MAX_LABELS
+from crfkit.models.samples import placing
 from crfkit.models.settings import ALGORITHMS, MarkovSettings, NetworkSettings, Settings
+from crfkit.models.streaming import training as streaming
+from crfkit.models.streaming.sources import Files, FileSource
 from crfkit.models.tagger import Tagger
 from crfkit.models.training import EPOCHS, Training
 from crfkit.views.page import Table
@@ -71,6 +78,12 @@ def _typed(context: Context, kind: Kind) -> dict[str, Any]:
     pins = (_transition("--pin", text, "FROM TO WEIGHT") for text in pinned)
     typed["pinned_transitions"] = {pair: weight for pair, (weight,) in pins}
     typed.pop("template", None)
+    if typed.get("search") and (others := typed.keys() & models.STREAMING):
+        raise InputError(
+            f"a --search holds its corpus in memory, and takes no --{min(others)}".replace("_", "-")
+        )
+    if "memory" in typed:
+        typed["memory"] *= 1e9
     return typed | {name: typed[name][-1] for name in ("c1", "c2") if name in typed}
 
 
@@ -78,6 +91,8 @@ def _respelled(typed: dict[str, Any], gold: Any, earlier: Tagger | None) -> dict
     """With transitions named as the labels are: JSON's 1 is an option's "1"."""
     names = getattr(gold, "labelled", gold).names if gold else []
     spellings = {str(name): name for name in [*names, *(earlier.labels if earlier else ())]}
+    if names and all(type(name) is int for name in names):  # Later sequences may have more.
+        spellings = {str(number): number for number in range(MAX_LABELS)} | spellings
 
     def spelled(pair: tuple[str, ...]) -> tuple[Any, ...]:
         return tuple(spellings.get(name, name) for name in pair)
@@ -88,10 +103,10 @@ def _respelled(typed: dict[str, Any], gold: Any, earlier: Tagger | None) -> dict
     }
 
 
-def _report(block: Block, training: Training, unit: str) -> None:
+def _report(n_sequences: int, n_tokens: int, training: Training, unit: str) -> None:
     tagger, n_weights, (objectives, dev_scores, best) = training
     _log.info(
-        f"{plural(len(block.offsets) - 1, 'sequence')}, {plural(block.offsets[-1], 'token')}, "
+        f"{plural(n_sequences, 'sequence')}, {plural(n_tokens, 'token')}, "
         f"{plural(len(tagger.labels), 'label')} (scheme {tagger.scheme or 'none'}), "
         f"{plural(n_weights, 'weight')}."
     )
@@ -110,9 +125,21 @@ def _search(
     return training
 
 
+def _checkpoint(
+    output: Path, path: Path | None, seconds: float, resumes: bool
+) -> Checkpoint | None:
+    """There is none beside a pipe or a device, or in a folder that cannot be written."""
+    is_special = output.exists() and not output.is_file()
+    if path is None and not resumes and (is_special or not os.access(output.parent, os.W_OK)):
+        return None
+    if path and path.resolve() == output.resolve():
+        raise InputError("the checkpoint must be another file than the model")
+    return Checkpoint(path or output.with_name(f"{output.name}.checkpoint"), seconds, resumes)
+
+
 def train(
     context: Context,
-    corpus: Corpus,
+    corpora: Corpora,
     output: Annotated[Path, Option("--output", "-o", help="The model file to write.")],
     model: Annotated[
         Kind, Option(help="A CRF, a simpler relative of it, or a CRF on a neural network.")
@@ -229,6 +256,20 @@ def train(
     random_state: Annotated[
         int, Option("--seed", help="The random seed.")
     ] = NetworkSettings.random_state,
+    buckets: Annotated[
+        int | None, Option(help="crf: hash the attributes into so many, to bound the model's size.")
+    ] = None,
+    memory: Annotated[
+        float, Option(min=0, help="crf: the GB of the corpus to hold. The rest goes to TMPDIR.")
+    ] = Settings.memory / 1e9,
+    checkpoint: Annotated[
+        Path | None, Option(help="crf: where to save progress. [default: OUTPUT.checkpoint]")
+    ] = None,
+    checkpoint_seconds: Annotated[float, Option(help="crf: how often to save it.")] = SECONDS,
+    resume: Annotated[
+        bool, Option("--resume", help="crf: go on from the checkpoint of this same command.")
+    ] = False,
+    scheduler: Scheduler = None,
     label_column: LabelColumn = None,
     columns: Columns = None,
     format: Format = None,
@@ -257,30 +298,42 @@ def train(
         raise InputError("give only one of --unlabelled and --partial")
     if segment and (partial or not with_labels or scheme != "auto"):
         raise InputError("--segment takes its labels, and their scheme, from the spaces")
-    check_output(output, corpus, dev, Path(template) if template else None, vectors)
-    expected = files.expected_by(earlier) if earlier else Expected(as_words=segment)
-    block = read_corpus(corpus, format, encoding, expected)
-    block.is_partial = partial
-    expected = expected._replace(attributes=block.format == "crfsuite")
-    dev_block = read_corpus(dev, format, encoding, expected) if dev else None
+    check_output(output, *corpora, dev, Path(template) if template else None, vectors)
+    is_streamed = models.OPTIONS[model] >= models.STREAMING and not search
+    saver = _checkpoint(output, checkpoint, checkpoint_seconds, resume) if is_streamed else None
+    given = Files(corpora, format, encoding, label_column, listed_columns(columns), partial)
+    source = FileSource(given, earlier, segment, with_labels)
+    dev_block = read_corpus(dev, format, encoding, source.expected) if dev else None
+    held_out = source.dev_examples(dev_block) if dev_block else None
+    defaults = feature_settings(source.first.sequences, template, segment)
+    if earlier and template is None:
+        defaults.pop("template", None)
+    settings = models.settings_for(
+        model, defaults | _respelled(typed, source.first.labels, earlier)
+    )
 
-    def learn(sequences: Sequences, gold: Any, dev: Any) -> Training:
-        defaults = feature_settings(sequences, template, segment)
-        if earlier and template is None:
-            defaults.pop("template", None)
-        settings = models.settings_for(model, defaults | _respelled(typed, gold, earlier))
-        if search:
-            return _search(settings, (sequences, gold, block.weights), dev, c1, c2, folds)
-        return models.train(settings, sequences, gold, block.weights, dev, earlier)
-
-    asked = asked_reading(label_column, columns)
-    training, reading = files.learn_from(learn, asked, block, dev_block, earlier, with_labels)
-    training.tagger.reading = reading
+    with files.placing_errors(dev_block, DevSetError):
+        if is_streamed:
+            with connection(scheduler) as client:
+                training, sizes = streaming.train(
+                    settings, source, held_out, earlier, saver, client
+                )
+        else:
+            whole = source.whole()
+            sizes = len(whole.sequences.offsets) - 1, whole.n_tokens
+            with placing(whole.origins):
+                if search:
+                    training = _search(settings, whole[:3], held_out, c1, c2, folds)
+                else:
+                    training = models.train(settings, *whole[:3], held_out, earlier)
+    training.tagger.reading = source.reading
     if segment:
         training.tagger.task = "segment"
     training.tagger.save(output)
+    if saver:
+        saver.remove()
     is_online = (
         model == Kind.BILSTM_CRF or getattr(training.tagger, "algorithm", "lbfgs") != "lbfgs"
     )
-    _report(block, training, "epoch" if is_online else "iteration")
+    _report(*sizes, training, "epoch" if is_online else "iteration")
     _log.info(f"Wrote {output} after {time.perf_counter() - started:.1f} s.")

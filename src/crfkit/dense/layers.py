@@ -78,9 +78,13 @@ class Layers:
     def n_channels(self) -> int:
         return 1 if self.channel_axis is None else int(self.array.shape[self.channel_axis])
 
+    def index(self, window: Window) -> Window:
+        """Of a window's part of the array."""
+        return (slice(None), *window) if self.channel_axis == 0 else window
+
     def read(self, window: Window) -> tuple[Array, Array | None]:
         """(channels, *window), which may be a view of the array, and which values are missing."""
-        part = self.array[(slice(None), *window) if self.channel_axis == 0 else window]
+        part = self.array[self.index(window)]
         data, missing = np.asarray(part), None
         if isinstance(part, np.ma.MaskedArray) and np.any(part.mask):
             missing = np.ma.getmaskarray(part)

@@ -1,7 +1,8 @@
 """An image with what is known of its classes, checked, and read by window."""
 
+import copy
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from crfkit.dense import checks, intensity, layout
 from crfkit.dense.evidence import CONFIDENCE, Labels, Scores, both, read_evidence
 from crfkit.dense.intensity import Intensity
 from crfkit.dense.layers import Layers, Window, corner, middle, slabs
+from crfkit.dense.resize import Resizer
 from crfkit.errors import InputError
 
 _MOST_COORDINATES = 16
@@ -135,6 +137,22 @@ class Scene:
         if positions is not None:
             _check_finite("coordinate", positions.T, None, valid, origin)
         return Patch(image, missing, values, valid, pinned, positions, origin)
+
+    def windows_read(self, window: Window) -> list[tuple[Layers, Window]]:
+        """Each array that `read` takes something of, and what."""
+        source, scribbles = self._source.layers, self._scribbles and self._scribbles.layers
+        coarse = Resizer(source.grid, self.shape, window).source if self.is_coarse else window
+        return [(source, coarse), *((x, window) for x in (self._image, scribbles, self._mask) if x)]
+
+    def on_layers(self, layers: list[Layers]) -> Self:
+        """A copy that reads these in place of those of `windows_read`."""
+        twin, others = copy.copy(self), iter(layers)
+        twin._source, twin._scribbles = copy.copy(self._source), copy.copy(self._scribbles)
+        twin._source.layers, twin._image = next(others), next(others)
+        if twin._scribbles:
+            twin._scribbles.layers = next(others)
+        twin._mask = next(others, None)
+        return twin
 
     def intensity(
         self, value_range: Any, n_threads: int, all_of_it: Patch | None = None

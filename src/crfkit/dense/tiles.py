@@ -4,10 +4,9 @@ Each tile is solved with a margin of context, which is then dropped. It also run
 the next tile on each axis, and fades out there as that one fades in. Only those strips are held.
 """
 
-import collections
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,7 +36,7 @@ def within(shape: Sequence[int], margins: Sequence[int], n_points: float) -> Til
     return Tiling(steps, fitted)
 
 
-class _Span(NamedTuple):
+class Span(NamedTuple):
     """A tile on one axis."""
 
     own: slice
@@ -46,7 +45,7 @@ class _Span(NamedTuple):
     """From the start of `own` to the end of the fade into the next tile."""
 
 
-def _spans(region: slice, step: int, margin: int) -> list[_Span]:
+def _spans(region: slice, step: int, margin: int) -> list[Span]:
     fade, spans = min(_FADE, margin, step), []
     rising = (np.arange(fade, dtype=np.float32) + 0.5) / max(fade, 1)
     for start in range(region.start, region.stop, step):
@@ -61,37 +60,58 @@ def _spans(region: slice, step: int, margin: int) -> list[_Span]:
             max(region.start, start - margin), min(region.stop, start + step + fade + margin)
         )
         own = slice(start, min(start + step, region.stop))
-        spans.append(_Span(own, solved, weights[: region.stop - start]))
+        spans.append(Span(own, solved, weights[: region.stop - start]))
     return spans
+
+
+def spans_by_axis(region: Window, tiling: Tiling) -> list[list[Span]]:
+    return list(map(_spans, region, *tiling))
+
+
+def solved_window(spans: list[Span]) -> Window:
+    return tuple(span.solved for span in spans)
+
+
+def faded_pieces(spans: list[Span], values: Array) -> dict[tuple[int, ...], Array]:
+    """What a tile's values add to its own window, and to those one step ahead on some axes."""
+    for axis, (own, solved, weights) in enumerate(spans, 1):
+        values = np.moveaxis(values, axis, -1)[..., own.start - solved.start :][..., : len(weights)]
+        fading = np.flatnonzero(weights < 1)
+        values[..., fading] *= weights[fading]
+        values = np.moveaxis(values, -1, axis)
+    pieces, sizes = {}, extent(tuple(span.own for span in spans))
+    for ahead in itertools.product((0, 1), repeat=len(spans)):
+        piece = values[
+            :, *(slice(n, None) if a else slice(n) for a, n in zip(ahead, sizes, strict=True))
+        ]
+        if piece.size:
+            pieces[ahead] = piece.copy()
+    return pieces
+
+
+def sources(index: tuple[int, ...]) -> Iterator[tuple[tuple[int, ...], tuple[int, ...]]]:
+    """Each step ahead that leads to this tile, and the tile it leads from. Its own is first."""
+    for ahead in itertools.product(*(range(min(i, 1) + 1) for i in index)):
+        yield ahead, tuple(i - a for i, a in zip(index, ahead, strict=True))
+
+
+def blend(pieces: Sequence[Any], in_place: bool = False) -> Array:
+    """The sum of a window's own piece and the others, which may be None."""
+    total: Array = pieces[0] if in_place else pieces[0].copy()
+    for strip in pieces[1:]:
+        if strip is not None:
+            total[tuple(map(slice, strip.shape))] += strip
+    return total
 
 
 def blended(
     region: Window, tiling: Tiling, solve: Callable[[Window], Array]
 ) -> Iterator[tuple[Window, Array]]:
     """Windows that cover `region` once, each with its blend of `solve`'s (classes, *window)."""
-    axes = list(map(_spans, region, *tiling))
-    waiting: dict[tuple[int, ...], list[Array]] = collections.defaultdict(list)
-    for index in itertools.product(*(range(len(spans)) for spans in axes)):
+    axes, waiting = spans_by_axis(region, tiling), {}
+    for index in itertools.product(*map(range, map(len, axes))):
         spans = [axis[i] for axis, i in zip(axes, index, strict=True)]
-        values = solve(tuple(span.solved for span in spans))
-        for axis, (own, solved, weights) in enumerate(spans, 1):
-            values = np.moveaxis(values, axis, -1)[..., own.start - solved.start :][
-                ..., : len(weights)
-            ]
-            fading = np.flatnonzero(weights < 1)
-            values[..., fading] *= weights[fading]
-            values = np.moveaxis(values, -1, axis)
-        window = tuple(span.own for span in spans)
-        for ahead in itertools.product((0, 1), repeat=len(index)):
-            part = (
-                slice(n, None) if a else slice(n)
-                for a, n in zip(ahead, extent(window), strict=True)
-            )
-            piece = values[:, *part]
-            if piece.size:
-                waiting[tuple(np.add(index, ahead).tolist())].append(piece.copy())
-        del values, piece
-        *strips, total = waiting.pop(index)
-        for strip in strips:
-            total[tuple(map(slice, strip.shape))] += strip
-        yield window, total
+        waiting[index] = faded_pieces(spans, solve(solved_window(spans)))
+        pieces = [waiting[source].pop(ahead, None) for ahead, source in sources(index)]
+        yield tuple(span.own for span in spans), blend(pieces, in_place=True)
+        del pieces

@@ -81,6 +81,17 @@ class Features(NamedTuple):
         edges, *functions = (part and part.take(tokens) for part in (self.edges, *self[4:]))
         return Features(offsets, self.states.take(tokens), edges, self.vectors[tokens], *functions)
 
+    def part(self, run: slice) -> "Features":
+        """A view, whose occurrences keep all their ids."""
+        offsets = self.offsets[run.start : run.stop + 1]
+        first, last = offsets[[0, -1]]
+        states, edges, *functions = (
+            part and part._replace(offsets=part.offsets[first : last + 1])
+            for part in (self.states, self.edges, *self[4:])
+        )
+        assert states
+        return Features(offsets - first, states, edges, self.vectors[first:last], *functions)
+
     @staticmethod
     def join(parts: list["Features"]) -> "Features":
         offsets = join_offsets([part.offsets for part in parts])

@@ -9,8 +9,9 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from crfkit._native.hashing import lookup3
 from crfkit._native.jit import Array, kernel
-from crfkit._native.strings import Strings, StringTable
+from crfkit._native.strings import SLACK, Strings, StringTable
 from crfkit.errors import InputError, counting_from
 from crfkit.features import matrices
 from crfkit.features.default_template import default_template
@@ -61,6 +62,8 @@ class Encoder:
     lexicon: Lexicon = field(default_factory=Lexicon)
     attributes_on_steps: bool = False
     """Whether a token's attributes are also those of the step into it, as Wapiti's can be."""
+    buckets: int | None = None
+    """How many the attributes are hashed into."""
 
     @classmethod
     def for_training(cls, sequences: Sequences, template: TemplateSource) -> "Encoder":
@@ -90,12 +93,20 @@ class Encoder:
     def count(self, sequences: Sequences) -> None:
         """Add training tokens to the lexicon, before they are encoded."""
         if self.template and self.template.counted_views:
-            try:
-                cells = self._cells(sequences, grow=True)
-            except InputError as error:
-                raise error.within(sequences.offsets) from None
+            cells = self._cells(self.as_cells(sequences), grow=True)
             for view in self.template.counted_views:
                 self.lexicon.count(view, cells)
+
+    def as_cells(self, sequences: Sequences) -> Sequences:
+        """A template's training tokens, checked, and in arrays."""
+        try:
+            data, starts, ends = self._cells(sequences, grow=True)
+        except InputError as error:
+            raise error.within(sequences.offsets) from None
+        size, columns = ends.max(initial=0) + SLACK, slice(self.n_columns)
+        return Sequences(
+            sequences.offsets, Strings(data[:size], starts[:, columns], ends[:, columns])
+        )
 
     @property
     def n_dimensions(self) -> int:
@@ -127,7 +138,7 @@ class Encoder:
 
     def _encode(self, sequences: Sequences, grow: bool) -> Features:
         offsets, n_tokens = sequences.offsets, int(sequences.offsets[-1])
-        ids_of = self.attributes.add if grow else self.attributes.find
+        ids_of = functools.partial(self._ids, grow=grow)
         vectors = np.empty((n_tokens, 0), np.float32)
         if not n_tokens:
             return Features(
@@ -165,6 +176,11 @@ class Encoder:
             values = ALL_ONES if (values == 1).all() else values.copy()
         states = Occurrences(token_offsets, ids_of(names), values)
         return Features(offsets, states, states if self.attributes_on_steps else None, vectors)
+
+    def _ids(self, names: Strings, grow: bool) -> Array:
+        if self.buckets:  # A bucket is an attribute, named by its number.
+            names = matrices.spell_numbers(lookup3(names) % self.buckets)
+        return self.attributes.add(names) if grow else self.attributes.find(names)
 
     @functools.cached_property
     def _expander(self) -> Expander:

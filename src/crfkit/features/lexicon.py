@@ -32,7 +32,10 @@ class Lexicon:
         """Add the values of the view's column."""
         distinct = StringTable()
         counts = np.bincount(distinct.add(table.take((slice(None), view.column))))
-        ids = self.keys.add(_keys(view, distinct.strings.tolist()))
+        self.add(_keys(view, distinct.strings.tolist()), counts)
+
+    def add(self, keys: Strings, counts: Array) -> None:
+        ids = self.keys.add(keys)
         self.counts = np.pad(self.counts, (0, len(self.keys) - len(self.counts)))
         np.add.at(self.counts, ids, counts)
 

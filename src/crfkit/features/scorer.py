@@ -90,12 +90,12 @@ class Scorer:
         table.transitions[:, : self.n_labels][~legal_steps] = -np.inf
         return table
 
-    def split(self, features: Features, multiple: int = 1) -> list[slice]:
-        """Runs of sequences of a good size for `chunk`."""
+    def split(self, features: Features, multiple: int = 1, stretch: int = 1) -> list[slice]:
+        """Runs of sequences of a good size for `chunk`, or `stretch` times that."""
         row_size = self._row_size(features)
         # Wide rows overflow the cache anyway, and then fewer calls matter more, up to a point.
         n_tokens = max(_CHUNK_CELLS // row_size, min(128, 40 * _CHUNK_CELLS // row_size), 1)
-        return split_sequences(features.offsets, n_tokens, multiple)
+        return split_sequences(features.offsets, n_tokens * stretch, multiple)
 
     def chunk(self, features: Features, run: slice) -> Chunk:
         offsets = features.offsets[run.start : run.stop + 1]
@@ -116,7 +116,7 @@ class Scorer:
         )
 
     def _row_size(self, features: Features) -> int:
-        return self.width * (self.n_labels if self.edges or features.edge_functions else 1)
+        return self.width * (self.n_labels if features.edges or features.edge_functions else 1)
 
     def _with_functions(self, plan: Plan, values: Occurrences, first: int, n_lines: int) -> Plan:
         """A token's scores are `n_lines` rows. A function's one weight serves all their cells."""

@@ -10,6 +10,7 @@ from crfkit._native.jit import Array
 from crfkit._native.offsets import offsets_of
 from crfkit._native.strings import Strings
 from crfkit.errors import InputError
+from crfkit.features.encoded import join_offsets
 from crfkit.formats.blocks import Attributes
 
 TokenKind = Literal["word", "list", "dict", "dense", "sparse"]
@@ -30,6 +31,19 @@ class Sequences(NamedTuple):
         if isinstance(self.content, Attributes):
             return Sequences(offsets - offsets[0], self.content.part(offsets[0], offsets[-1]))
         return Sequences(offsets - offsets[0], self.content[run])
+
+    @staticmethod
+    def join(parts: list["Sequences"]) -> "Sequences":
+        """Their tokens must be of one form."""
+        if len(parts) == 1:
+            return parts[0]
+        offsets, contents = (
+            join_offsets([part.offsets for part in parts]),
+            list[Any](p.content for p in parts),
+        )
+        if isinstance(contents[0], list):
+            return Sequences(offsets, [sequence for content in contents for sequence in content])
+        return Sequences(offsets, type(contents[0]).join(contents))
 
     def tokens(self, index: int) -> Any:
         """One sequence as Python objects."""

@@ -2,10 +2,14 @@
 
 import itertools
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
 from crfkit._native.jit import Array
+from crfkit._native.offsets import offsets_of
 from crfkit._native.strings import Strings
 
 MAX_VALUE = 1e15
@@ -24,6 +28,10 @@ class Reading:
     width: int | None = None
     """How many columns the file has."""
 
+    @classmethod
+    def asked(cls, label: str | int | None, columns: Sequence[str | int] | None) -> "Reading":
+        return cls(label=label, columns=tuple(columns) if columns else None)
+
 
 class Attributes(NamedTuple):
     """Token t has the names and float32 values from `offsets[t]` to `offsets[t + 1]`."""
@@ -36,6 +44,12 @@ class Attributes(NamedTuple):
         offsets = self.offsets[first : last + 1]
         own = slice(offsets[0], offsets[-1])
         return Attributes(offsets - offsets[0], self.names.take(own), self.values[own])
+
+    @staticmethod
+    def join(parts: list["Attributes"]) -> "Attributes":
+        offsets = offsets_of(np.concatenate([np.diff(part.offsets) for part in parts]))
+        names = Strings.join([part.names for part in parts])
+        return Attributes(offsets, names, np.concatenate([part.values for part in parts]))
 
     def dicts(self) -> list[dict[str, float]]:
         pairs = list(zip(self.names.tolist(), self.values.tolist(), strict=True))
@@ -67,6 +81,21 @@ class Predictions(NamedTuple):
     """For each sequence, its n best labellings as (n, T) and their probabilities; or nothing."""
 
 
+class Places(NamedTuple):
+    """Enough of a block to name the line of a token."""
+
+    name: str
+    lines: Array
+    """Of each token if there are `offsets`, and otherwise of each sequence."""
+    offsets: Array | None = None
+    counts_tokens: bool = False
+
+    def of(self, sequence: int, token: int | None) -> str:
+        index = sequence if self.offsets is None else self.offsets[sequence] + (token or 0)
+        within = f": token {token}" if self.counts_tokens and token is not None else ""
+        return f"{self.name}:{self.lines[index]}{within}"
+
+
 class Block(ABC):
     """Whole sequences from a file."""
 
@@ -88,6 +117,10 @@ class Block(ABC):
     def render(self, reading: Reading, predictions: Predictions) -> bytes:
         """The block's own text with the predictions in it, as UTF-8."""
 
+    @property
     @abstractmethod
+    def places(self) -> Places: ...
+
     def place(self, sequence: int, token: int | None) -> str:
         """The file and line of a token."""
+        return self.places.of(sequence, token)

@@ -23,6 +23,7 @@ FORMATS = ("columns", "tsv", "conllu", "jsonl", "crfsuite")
 MAX_SEQUENCE_CHARACTERS = 1 << 26
 STANDARD_INPUT = Path("-")
 
+_FEWEST_CHARACTERS = 1 << 20
 _SUFFIXES = {".conllu": "conllu", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl"}
 _JSON_START = re.compile(r'\s*\{\s*"[^"\n]*"\s*:')
 # A first word, with a HEAD that is a number or empty.
@@ -43,6 +44,10 @@ class Expected(NamedTuple):
     attributes: bool = False
 
 
+def display_name(path: Path) -> str:
+    return "standard input" if path == STANDARD_INPUT else str(path)
+
+
 class _Parser:
     """Remembers a file's format, layout and line number from one block to the next."""
 
@@ -51,7 +56,7 @@ class _Parser:
     ) -> None:
         if format not in (None, *formats):
             raise InputError(f"the format must be one of {', '.join(formats)}, not {format!r}")
-        self.name = "standard input" if path == STANDARD_INPUT else str(path)
+        self.name = display_name(path)
         self.format = format or _SUFFIXES.get(Path(path.name.lower().removesuffix(".gz")).suffix)
         self.line = 1
         self._expected, self._is_guess = expected, False
@@ -160,6 +165,38 @@ def stream_corpus(
     """Blocks of whole sequences, each as soon as it has arrived."""
     parser = _parser(path, format, expected)
     return map(parser.parse, _texts(path, parser, encoding))
+
+
+def large_blocks(
+    path: Path,
+    format: str | None,
+    encoding: str,
+    expected: Expected,
+    stripe: int = 0,
+    n_stripes: int = 1,
+) -> Iterator[Block]:
+    """Blocks of some megabytes that have tokens. A stripe has one in every `n_stripes`."""
+    parser, is_settled = _parser(path, format, expected), False
+    for index, text in enumerate(_joined(_texts(path, parser, encoding))):
+        if is_settled and index % n_stripes != stripe:
+            parser.line += text.count("\n")
+            continue
+        block = parser.parse(text)  # The first tokens settle the format and layout for all stripes.
+        is_settled |= bool(block.offsets[-1])
+        if block.offsets[-1] and index % n_stripes == stripe:
+            yield block
+
+
+def _joined(texts: Iterator[str]) -> Iterator[str]:
+    """No piece is small, unless the whole is. What is checked of a block then holds of a file."""
+    ready, pending, size = "", [], 0
+    for text in texts:
+        pending.append(text)
+        if (size := size + len(text)) >= _FEWEST_CHARACTERS:
+            if ready:
+                yield ready
+            ready, pending, size = "".join(pending), [], 0
+    yield "".join([ready, *pending])
 
 
 def read_corpus(

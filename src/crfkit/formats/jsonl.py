@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from crfkit.errors import InputError
-from crfkit.formats.blocks import Block, Predictions, Reading, Selection
+from crfkit.formats.blocks import Block, Places, Predictions, Reading, Selection
 
 
 class JsonBlock(Block):
@@ -32,10 +32,9 @@ class JsonBlock(Block):
                 )
         return [record[key] for record in self._records]
 
-    def place(self, sequence: int, token: int | None) -> str:
-        return f"{self.name}:{self._lines[sequence]}" + (
-            "" if token is None else f": token {token}"
-        )
+    @property
+    def places(self) -> Places:
+        return Places(self.name, np.array(self._lines), counts_tokens=True)
 
     def select(self, asked: Reading, trained: Reading | None, with_labels: bool) -> Selection:
         if asked.columns:

@@ -7,7 +7,7 @@ import numpy as np
 from crfkit._native.jit import Array
 from crfkit._native.strings import Strings
 from crfkit.errors import InputError, plural
-from crfkit.formats.blocks import Block, Predictions, Reading
+from crfkit.formats.blocks import Block, Places, Predictions, Reading
 from crfkit.formats.fields import Layout, Lines, splice, split_lines
 
 
@@ -54,9 +54,9 @@ class TableBlock(Block):
         index = (self.token_lines * self.width)[:, None] + np.array(columns, np.int64)
         return Strings(data, starts.take(index), ends.take(index))
 
-    def place(self, sequence: int, token: int | None) -> str:
-        line = self.token_lines[self.offsets[sequence] + (token or 0)]
-        return f"{self.name}:{self._first_line + line}"
+    @property
+    def places(self) -> Places:
+        return Places(self.name, self._first_line + self.token_lines, self.offsets)
 
     def render(self, reading: Reading, predictions: Predictions) -> bytes:
         names, ids, marginals, ranked = predictions

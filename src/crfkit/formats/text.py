@@ -12,7 +12,7 @@ import stat
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 from crfkit.errors import InputError
 
@@ -90,11 +90,19 @@ def check_writable(path: Path) -> None:
         raise InputError(f"{path}: cannot write here: is the folder missing or read-only?")
 
 
+def check_output(output: Path, *inputs: Path | None) -> None:
+    check_writable(output)
+    if output.is_file() and any(
+        path and path.exists() and output.samefile(path) for path in inputs
+    ):
+        raise InputError(f"{output}: the output would overwrite an input")
+
+
 @contextlib.contextmanager
-def atomic_path(path: Path) -> Iterator[Path]:
+def atomic_path(path: Path, temporary: Path | None = None) -> Iterator[Path]:
     """An empty file to write, which takes the place of `path` only once it is whole."""
     target = path.resolve()
-    temporary = target.with_name(f".crfkit-{secrets.token_hex(6)}.tmp")
+    temporary = temporary or target.with_name(f".crfkit-{secrets.token_hex(6)}.tmp")
     unfinished_outputs.add(temporary)
     try:
         with temporary.open("xb") as stream:
@@ -121,3 +129,14 @@ def atomic_output(path: Path) -> Iterator[BinaryIO]:
     naming = contextlib.nullcontext(path) if is_special else atomic_path(path)
     with naming as name, name.open("wb") as stream:
         yield stream
+
+
+@contextlib.contextmanager
+def packed_output(path: Path) -> Iterator[IO[bytes] | gzip.GzipFile]:
+    """As `atomic_output`, and gzipped if the name ends in .gz."""
+    with atomic_output(path) as stream:
+        if path.suffix == ".gz":
+            with gzip.GzipFile("", "wb", 3, stream, mtime=0) as packed:
+                yield packed
+        else:
+            yield stream

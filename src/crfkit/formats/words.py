@@ -10,7 +10,7 @@ import numpy as np
 import regex
 
 from crfkit.errors import InputError
-from crfkit.formats.blocks import Block, Predictions, Reading, Selection
+from crfkit.formats.blocks import Block, Places, Predictions, Reading, Selection
 
 LABELS = ("B", "E", "M", "S")
 
@@ -83,5 +83,6 @@ class WordBlock(Block):
         )
         return "".join(lines).encode()
 
-    def place(self, sequence: int, token: int | None) -> str:
-        return f"{self.name}:{self._numbers[sequence]}"
+    @property
+    def places(self) -> Places:
+        return Places(self.name, np.array(self._numbers))

@@ -1,11 +1,14 @@
 """The linear-chain CRF and the MEMM as scikit-learn estimators."""
 
+import os
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from crfkit.errors import InputError
 from crfkit.features.encoder import Encoder, TemplateSource, resolve_template
 from crfkit.features.functions import FeatureFunctions, FunctionSource
+from crfkit.models.checkpoint import SECONDS, Checkpoint
 from crfkit.models.design import Design
 from crfkit.models.estimator import TaggerEstimator, delegated
 from crfkit.models.examples import dev_pair
@@ -14,7 +17,8 @@ from crfkit.models.linear_tagger import LinearTagger
 from crfkit.models.schemes import Label, SpanLabels, named_scheme
 from crfkit.models.search import C1_GRID, C2_GRID, FOLDS, search
 from crfkit.models.settings import LinearKind, Settings
-from crfkit.models.training import Training, train
+from crfkit.models.streaming.inputs import train_on
+from crfkit.models.training import train
 
 
 class CRF(TaggerEstimator):
@@ -63,6 +67,10 @@ class CRF(TaggerEstimator):
         The seed that orders sequences for an online trainer, and divides them for `search`.
     patience
         With a development set, stop after so many iterations that do not raise its F1.
+    buckets
+        Hash the attributes into so many, which bounds the model's size.
+    memory
+        The bytes of a streamed corpus to keep in memory. The rest goes to temporary files.
     n_jobs
         Threads. None is all available cores, up to OMP_NUM_THREADS.
     verbose
@@ -103,6 +111,8 @@ class CRF(TaggerEstimator):
         patience: int = Settings.patience,
         warm_start: Any = False,
         random_state: int = Settings.random_state,
+        buckets: int | None = Settings.buckets,
+        memory: float = Settings.memory,
         n_jobs: int | None = Settings.n_jobs,
         verbose: bool = Settings.verbose,
     ) -> None:
@@ -126,8 +136,41 @@ class CRF(TaggerEstimator):
         self.patience = patience
         self.warm_start = warm_start
         self.random_state = random_state
+        self.buckets = buckets
+        self.memory = memory
         self.n_jobs = n_jobs
         self.verbose = verbose
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        X_dev: Any = None,
+        y_dev: Any = None,
+        *,
+        client: Any = None,
+        checkpoint: str | os.PathLike[str] | None = None,
+        checkpoint_seconds: float = SECONDS,
+        resume: bool = False,
+    ) -> Self:
+        """Learn the weights. With `X_dev` and `y_dev`, keep those that score best there.
+
+        `X` and `y` may be iterators. Without `y`, `X` has pairs (tokens, labels), or is one or
+        more paths, or `crfkit.Files`. With a Dask `client`, its workers hold the corpus.
+        `checkpoint` is a file to save progress in, and to `resume` from. It is removed at the end.
+        """
+        if resume and checkpoint is None:
+            raise InputError("resume needs the checkpoint's path")
+        saver = (
+            None if checkpoint is None else Checkpoint(Path(checkpoint), checkpoint_seconds, resume)
+        )
+        data, dev = (X, y, sample_weight), dev_pair(X_dev, y_dev)
+        earlier = self._earlier(is_partial=False)
+        self._keep(train_on(self._checked_settings(), *data, dev, earlier, saver, client))
+        if saver:
+            saver.remove()
+        return self
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = ()) -> Self:
         """Learn from more data, which may have new features and labels, and keep the rest.
@@ -218,10 +261,6 @@ class CRF(TaggerEstimator):
 
     def _earlier(self, is_partial: bool) -> LinearTagger | None:
         return self._starting_model(LinearTagger, self._kind, is_partial)
-
-    def _train(self, X: Any, y: Any, sample_weight: Any, dev: tuple[Any, Any] | None) -> Training:
-        earlier = self._earlier(is_partial=False)
-        return train(self._checked_settings(), X, y, sample_weight, dev, earlier)
 
 
 class MEMM(CRF):

@@ -35,6 +35,20 @@ class Encoded(NamedTuple):
         allowed = self.allowed and self.allowed.take(tokens)
         return Encoded(features, self.labels[tokens], self.weights[sequences], allowed)
 
+    def part(self, run: slice) -> "Encoded":
+        tokens = slice(*self.features.offsets[[run.start, run.stop]])
+        allowed = self.allowed and self.allowed.take(tokens)
+        return Encoded(self.features.part(run), self.labels[tokens], self.weights[run], allowed)
+
+    @classmethod
+    def of(
+        cls, features: Features, labels: Array, weights: Array, allowed: Allowed | None
+    ) -> "Encoded":
+        """Leave out the empty sequences."""
+        is_filled = np.diff(features.offsets) > 0
+        features = features._replace(offsets=features.offsets[np.append(True, is_filled)])
+        return cls(features, labels, weights[is_filled], allowed)
+
 
 def _new_encoder(settings: Settings, sequences: Sequences, has_functions: bool) -> Encoder:
     if settings.functions_only and (not has_functions or settings.template is not None):
@@ -42,7 +56,9 @@ def _new_encoder(settings: Settings, sequences: Sequences, has_functions: bool) 
     are_alone = settings.functions_only
     if are_alone is None:
         are_alone = has_functions and settings.template is None and not sequences.has_features()
-    return Encoder("none") if are_alone else Encoder.for_training(sequences, settings.template)
+    encoder = Encoder("none") if are_alone else Encoder.for_training(sequences, settings.template)
+    encoder.buckets = settings.buckets and int(settings.buckets)
+    return encoder
 
 
 def _continued_encoder(settings: Settings, earlier: LinearTagger) -> Encoder:
@@ -53,6 +69,8 @@ def _continued_encoder(settings: Settings, earlier: LinearTagger) -> Encoder:
             raise InputError("the model to continue from has its own template: leave this one out")
     if settings.functions_only not in (None, encoder.kind == "none"):
         raise InputError("the model to continue from has other features: leave functions_only out")
+    if settings.buckets not in (None, encoder.buckets):
+        raise InputError("the model to continue from has its own buckets: leave these out")
     # A warm start is given the old data again, which must not count twice.
     return encoder.copy(with_counts=settings.is_partial)
 
@@ -63,6 +81,23 @@ def _asked_scheme(settings: Settings, old: LinearTagger | None) -> str | None:
     has_chosen = old and (old.scheme or SpanLabels(old.labels).mark_spans)
     is_auto = str(settings.scheme).upper() == "AUTO"
     return old.scheme if old and has_chosen and is_auto else settings.scheme
+
+
+def asked_labels(settings: Settings, old: LinearTagger | None) -> tuple[str | None, list[Label]]:
+    """The scheme to ask for, and the labels that the model has whatever the data."""
+    return _asked_scheme(settings, old), [*(old.labels if old else ()), *settings.classes]
+
+
+def takes_partial(settings: Settings) -> bool:
+    return settings.kind == "crf" and settings.algorithm in BY_LIKELIHOOD
+
+
+def first_encoder(
+    settings: Settings, sequences: Sequences, earlier: LinearTagger | None, has_functions: bool
+) -> Encoder:
+    if earlier:
+        return _continued_encoder(settings, earlier)
+    return _new_encoder(settings, sequences, has_functions)
 
 
 @dataclass
@@ -88,6 +123,8 @@ class Design:
         functions: FeatureFunctions,
         earlier: LinearTagger | None = None,
     ) -> "Design":
+        if earlier and earlier.scheme not in (None, scheme):
+            raise InputError(f"the model to continue from has the scheme {earlier.scheme}")
         rules = earlier.rules if earlier else Rules()
         rules = rules.extended(settings.forbidden_transitions, settings.pinned_transitions)
         legal = rules.restrict(SpanLabels(labels).legal(scheme), labels)
@@ -102,32 +139,20 @@ class Design:
     def for_examples(
         cls, settings: Settings, X: Any, y: Any, sample_weight: Any, earlier: LinearTagger | None
     ) -> tuple["Design", Examples]:
-        takes_partial = settings.kind == "crf" and settings.algorithm in BY_LIKELIHOOD
-        examples = training_examples(
-            X,
-            y,
-            sample_weight,
-            _asked_scheme(settings, earlier),
-            [*(earlier.labels if earlier else ()), *settings.classes],
-            takes_partial,
-        )
+        asked = *asked_labels(settings, earlier), takes_partial(settings)
+        examples = training_examples(X, y, sample_weight, *asked)
         functions = earlier.functions if earlier else FeatureFunctions()
         functions = functions.bind(settings.feature_functions, grow=True)
-        if earlier and earlier.scheme not in (None, examples.scheme):
-            raise InputError(f"the model to continue from has the scheme {earlier.scheme}")
         if (
             earlier
             and 0 < len(named_functions(settings.feature_functions)) < len(functions)
             and not settings.is_partial
         ):
             raise InputError("a warm start keeps the model's feature functions: give all of them")
-        if earlier:
-            encoder = _continued_encoder(settings, earlier)
-        else:
-            encoder = _new_encoder(settings, examples.sequences, bool(functions))
+        encoder = first_encoder(settings, examples.sequences, earlier, bool(functions))
         design = cls.of(settings, examples.gold.names, examples.scheme, encoder, functions, earlier)
         if examples.allowed or design.rules.forbidden:
-            check_legal(examples, design.legal)
+            check_legal(examples.gold, examples.allowed, design.legal)
         return design, examples
 
     @property
@@ -156,9 +181,7 @@ class Design:
     def encode_examples(self, examples: Examples) -> Encoded:
         self.encoder.count(examples.sequences)
         features = self.encode(examples.sequences, grow=True)
-        is_filled = np.diff(features.offsets) > 0
-        features = features._replace(offsets=features.offsets[np.append(True, is_filled)])
-        return Encoded(features, examples.gold.ids, examples.weights[is_filled], examples.allowed)
+        return Encoded.of(features, examples.gold.ids, examples.weights, examples.allowed)
 
     def adopt(self, weights: ChainWeights | None) -> ChainWeights:
         """Weights of the earlier model, or zeros, in the shape of this one."""

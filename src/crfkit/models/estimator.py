@@ -8,7 +8,6 @@ from typing import Any, Concatenate, ParamSpec, Self
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from crfkit.models.examples import dev_pair
 from crfkit.models.rules import Transition
 from crfkit.models.tagger import Result, Tagger, Trained, trained
 from crfkit.models.training import Training
@@ -55,11 +54,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
 
 class TaggerEstimator(Estimator, ABC):
+    @abstractmethod
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, X_dev: Any = None, y_dev: Any = None
-    ) -> Self:
-        """Learn the weights. With `X_dev` and `y_dev`, keep those that score best there."""
-        return self._keep(self._train(X, y, sample_weight, dev_pair(X_dev, y_dev)))
+    ) -> Self: ...
 
     predict = delegated(Tagger.predict)
     predict_proba = delegated(Tagger.predict_proba)
@@ -102,8 +100,3 @@ class TaggerEstimator(Estimator, ABC):
     def _hold(self, tagger: Tagger) -> Self:
         self.tagger_, self.classes_, self.scheme_ = tagger, tagger.classes_, tagger.scheme
         return self
-
-    @abstractmethod
-    def _train(
-        self, X: Any, y: Any, sample_weight: Any, dev: tuple[Any, Any] | None
-    ) -> Training: ...

@@ -8,13 +8,22 @@ import numpy as np
 
 from crfkit._native.jit import Array
 from crfkit._native.offsets import offsets_of
+from crfkit._native.store import Store
 from crfkit.chain.scores import as_batch
 from crfkit.errors import InputError, counting_from
 from crfkit.features.encoded import ranges, split_sequences
 from crfkit.features.sequences import Sequences, as_sequences
 from crfkit.models.choices import Allowed, Choices, as_choices, explaining_dead_ends, whole_labels
-from crfkit.models.labels import Labelled, as_labelled, in_order
-from crfkit.models.schemes import Label, Legal, SpanLabels, choose_scheme, infer_scheme, repair
+from crfkit.models.labels import MAX_LABELS, Labelled, as_labelled, in_order
+from crfkit.models.schemes import (
+    Label,
+    Legal,
+    SpanLabels,
+    infer_scheme,
+    named_scheme,
+    repair,
+    warn_of_strays,
+)
 
 
 class Examples(NamedTuple):
@@ -25,6 +34,13 @@ class Examples(NamedTuple):
     scheme: str | None
     allowed: Allowed | None
     """If labels are partial. Such a token's id in `gold` is -1."""
+
+
+class Settled(NamedTuple):
+    """As in `Examples`."""
+
+    gold: Labelled
+    allowed: Allowed | None
 
 
 class DevSetError(InputError):
@@ -42,35 +58,92 @@ def aligned(X: Any, y: Any) -> tuple[Sequences, Labelled]:
     return sequences, labelled
 
 
+def checked_weights(sample_weight: Any, count: int) -> Array:
+    try:
+        weights = np.array(sample_weight, np.float64).reshape(count)
+    except (TypeError, ValueError):
+        raise InputError(f"sample_weight must be {count} numbers, one a sequence") from None
+    for s in np.flatnonzero(~((weights >= 0) & (weights <= 1e9)))[:1].tolist():
+        raise InputError(f"its sample weight is {weights[s]}, not a number from 0 to 1e9", s)
+    return weights
+
+
 def sequence_weights(sample_weight: Any, lengths: Array) -> Array:
     if sample_weight is None:
         return np.ones(len(lengths))
-    try:
-        weights = np.array(sample_weight, np.float64).reshape(len(lengths))
-    except (TypeError, ValueError):
-        raise InputError(f"sample_weight must be {len(lengths)} numbers, one a sequence") from None
-    for s in np.flatnonzero(~((weights >= 0) & (weights <= 1e9)))[:1].tolist():
-        raise InputError(f"its sample weight is {weights[s]}, not a number from 0 to 1e9", s)
+    weights = checked_weights(sample_weight, len(lengths))
     if not weights[lengths > 0].any():
         raise InputError("every sample weight is zero")
     return weights
 
 
-def _well_formed(gold: Labelled, asked: str | None) -> tuple[Labelled, str | None]:
-    """Choose the scheme, and repair the spans of the sequences that are labelled throughout."""
-    offsets, names, ids = gold
-    spans, is_whole = SpanLabels(names), np.diff(offsets_of(ids < 0)[offsets]) == 0
-    whole_offsets, whole = ranges(offsets, np.flatnonzero(is_whole))
-    if str(asked).upper() == "AUTO" and not is_whole.all():
-        # Partial labels do not show where spans start, so only whole sequences can show IOB1.
-        asked = spans.evident_scheme()
-        if asked in ("BIO", None) and spans.inside[ids[whole]].any():
-            asked = "IOB1" if infer_scheme(spans, ids[whole], whole_offsets) == "IOB1" else asked
-    if not (scheme := choose_scheme(asked, spans, ids[whole], whole_offsets)):
-        return gold, None
-    repaired, ids = repair(scheme, spans, ids[whole], whole_offsets), ids.copy()
-    names, ids[whole] = repaired
-    return Labelled(offsets, names, ids), scheme
+def _labelled(labels: Labelled | Choices) -> Labelled:
+    return labels if isinstance(labels, Labelled) else labels.labelled
+
+
+def checked_labels(sequences: Sequences, y: Any, takes_partial: bool) -> Labelled | Choices:
+    labels = (as_choices if takes_partial else whole_labels)("y", y)
+    aligned(sequences, _labelled(labels))
+    return labels
+
+
+def _whole_sequences(gold: Labelled) -> tuple[Array | slice, Array]:
+    """The tokens and offsets of those that are labelled throughout."""
+    if gold.ids.min() >= 0:
+        return slice(None), gold.offsets
+    is_whole = np.diff(offsets_of(gold.ids < 0)[gold.offsets]) == 0
+    return ranges(gold.offsets, np.flatnonzero(is_whole))[::-1]
+
+
+def _choose_scheme(asked: str | None, spans: SpanLabels, parts: list[Labelled]) -> str | None:
+    if str(asked).upper() != "AUTO":
+        return named_scheme(asked, spans)
+    found = zip(parts, map(_whole_sequences, parts), strict=True)
+    wholes = [(part.ids[tokens], offsets) for part, (tokens, offsets) in found]
+    if all(part.ids.min() >= 0 for part in parts):
+        return infer_scheme(spans, wholes)
+    # Partial labels do not show where spans start, so only whole sequences can show IOB1.
+    evident, has_spans = spans.evident_scheme(), any(spans.inside[ids].any() for ids, _ in wholes)
+    if evident in ("BIO", None) and has_spans and infer_scheme(spans, wholes) == "IOB1":
+        evident = "IOB1"
+    return named_scheme(evident, spans)
+
+
+def settle_labels(
+    parts: list[Labelled | Choices], scheme: str | None, known: Sequence[Label], store: Store
+) -> tuple[str | None, list[Settled]]:
+    """Choose the scheme, repair the spans, and number all parts' labels alike, with the `known`."""
+    names = list(
+        dict.fromkeys([*known, *(name for part in parts for name in _labelled(part).names)])
+    )
+    if not names:
+        raise InputError("no token has a label")
+    if len(names) > 2 * MAX_LABELS or (len(names) > MAX_LABELS and len(parts) > 1):
+        raise InputError(f"there are over {MAX_LABELS:,} labels: is it the right column?")
+    golds, spans = (
+        [store.keep(_labelled(part).renumbered(names)) for part in parts],
+        SpanLabels(names),
+    )
+    n_strays = 0
+    if scheme := _choose_scheme(scheme, spans, golds):
+        for index, gold in enumerate(golds):
+            (tokens, offsets), ids = _whole_sequences(gold), gold.ids.copy()
+            own_names, ids[tokens], count = repair(scheme, spans, ids[tokens], offsets)
+            golds[index], n_strays = (
+                store.keep(Labelled(gold.offsets, own_names, ids)),
+                n_strays + count,
+            )
+        if n_strays:
+            warn_of_strays(scheme, n_strays)
+    names, settled = in_order({name for gold in golds for name in gold.names}), []
+    for part in parts:
+        gold, allowed = golds.pop(0).renumbered(names), None
+        if isinstance(part, Choices) and (is_partial := gold.ids < 0).any():
+            sets = [*(frozenset([name]) for name in names), *part.sets]
+            ids = np.where(is_partial, len(names) + part.ids, gold.ids)
+            allowed = Choices(gold.offsets, sets, ids).allowed(names)
+        settled.append(store.keep(Settled(gold, allowed)))
+    return scheme, settled
 
 
 def training_examples(
@@ -82,28 +155,16 @@ def training_examples(
     takes_partial: bool = False,
 ) -> Examples:
     """The model is to have the `known` labels too."""
-    sequences, choices = (
-        as_sequences("X", X),
-        (as_choices if takes_partial else whole_labels)("y", y),
-    )
-    gold = aligned(sequences, choices if isinstance(choices, Labelled) else choices.labelled)[1]
-    is_partial = gold.ids < 0
-    weights = sequence_weights(sample_weight, np.diff(gold.offsets))
-    if not (gold := gold.renumbered(known)).names:
-        raise InputError("no token has a label")
-    gold, scheme = _well_formed(gold, scheme)
-    gold = gold.renumbered(in_order(gold.names))
-    allowed = None
-    if isinstance(choices, Choices) and is_partial.any():
-        sets = [*(frozenset([name]) for name in gold.names), *choices.sets]
-        ids = np.where(is_partial, len(gold.names) + choices.ids, gold.ids)
-        allowed = Choices(gold.offsets, sets, ids).allowed(gold.names)
+    sequences = as_sequences("X", X)
+    labels = checked_labels(sequences, y, takes_partial)
+    weights = sequence_weights(sample_weight, np.diff(labels.offsets))
+    scheme, ((gold, allowed),) = settle_labels([labels], scheme, known, Store())
     return Examples(sequences, gold, weights, scheme, allowed)
 
 
-def check_legal(examples: Examples, legal: Legal) -> None:
+def check_legal(gold: Labelled, allowed: Allowed | None, legal: Legal) -> None:
     """Insist that each sequence's labels leave it some labelling."""
-    (offsets, names, ids), allowed = examples.gold, examples.allowed
+    offsets, names, ids = gold
     allowed = allowed or Allowed(np.eye(len(names), dtype=bool), ids)
     start, end, steps = legal.scores(0, 0, 0)
     for run in split_sequences(offsets, 1 + 1_000_000 // len(names)):

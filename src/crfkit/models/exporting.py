@@ -62,6 +62,8 @@ def _expressible(model: object) -> LinearTagger:
     if model.functions:
         raise InputError("CRFsuite cannot express feature functions")
     encoder = model.encoder
+    if encoder.buckets:
+        raise InputError("CRFsuite cannot express hashed features")
     plain = encoder.template.plain_edges if encoder.template else ()
     if model.weights.edges and (model.weights.edges.values != 0).any():
         names = encoder.attributes.strings.take(model.weights.edges.support.sizes > 0).tolist()

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -18,24 +18,22 @@ from crfkit.formats.columns import MAX_COLUMNS, ColumnBlock
 from crfkit.formats.corpus import Expected
 from crfkit.formats.words import LABELS, WordBlock
 from crfkit.models.choices import Choices, as_choices, whole_labels
-from crfkit.models.examples import DevSetError
 from crfkit.models.labels import Labelled
 from crfkit.models.linear_tagger import LinearTagger
 from crfkit.models.metrics import Evaluation
-from crfkit.models.tagger import Result, Tagger
+from crfkit.models.tagger import Tagger
 
 _log = logging.getLogger("crfkit")
 
 
 @contextlib.contextmanager
-def placing_errors(block: Block, dev: Block | None = None) -> Iterator[None]:
+def placing_errors(block: Block | None, kind: type[InputError] = InputError) -> Iterator[None]:
     try:
         yield
-    except InputError as error:
-        source = dev if dev and isinstance(error, DevSetError) else block
-        if error.sequence is None:
+    except kind as error:
+        if error.sequence is None or not block:
             raise
-        raise InputError(f"{source.place(error.sequence, error.token)}: {error.reason}") from None
+        raise InputError(f"{block.place(error.sequence, error.token)}: {error.reason}") from None
 
 
 def _reading_for(format: str, trained: Reading, n_columns: int) -> Reading:
@@ -58,7 +56,7 @@ def expected_by(tagger: Tagger) -> Expected:
     return Expected(widest, tagger.task == "segment", tagger.attribute_table is not None)
 
 
-def _choices(block: Block, selection: Selection, known: list[Any]) -> Labelled | Choices:
+def labels_in(block: Block, selection: Selection, known: list[Any]) -> Labelled | Choices:
     """The block's labels, spelled as the `known` ones are: JSON's 1 is a column's "1".
 
     If it is partial, _ is any label and A|B a set, unless that is a known label.
@@ -89,7 +87,7 @@ def _choices(block: Block, selection: Selection, known: list[Any]) -> Labelled |
 
 def _gold(block: Block, selection: Selection, known: list[Any]) -> Labelled:
     """Labels to score a model on."""
-    choices = _choices(block, selection, known)
+    choices = labels_in(block, selection, known)
     with placing_errors(block):
         gold = whole_labels("labels", choices)
     is_new = np.array([name not in known for name in gold.names])[gold.ids]
@@ -126,33 +124,19 @@ def _unlabelled(asked: Reading, block: Block) -> Selection:
     return selection._replace(reading=reading)
 
 
-def learn_from(
-    learn: Callable[..., Result],
-    asked: Reading,
-    block: Block,
-    dev: Block | None,
-    earlier: Tagger | None = None,
-    with_labels: bool = True,
-) -> tuple[Result, Reading]:
-    """`learn` takes the sequences, their labels or None, and `dev`, as such a pair or None."""
+def training_selection(
+    asked: Reading, block: Block, earlier: Tagger | None, with_labels: bool
+) -> Selection:
     if earlier:
-        selection = _select(earlier, asked, block, with_labels)
-    else:
-        selection = block.select(asked, None, True) if with_labels else _unlabelled(asked, block)
-    sequences, known = Sequences(block.offsets, selection.tokens), earlier.labels if earlier else []
-    gold = _choices(block, selection, known) if with_labels else None
-    dev_examples = None
-    if dev:
-        trained = _reading_for(dev.format, selection.reading, sequences.first_token()[1])
-        chosen = dev.select(asked if dev.format == block.format else Reading(), trained, True)
-        if gold:
-            known = [*known, *(gold.labelled if isinstance(gold, Choices) else gold).names]
-        dev_examples = Sequences(dev.offsets, chosen.tokens), _gold(dev, chosen, known)
-    with placing_errors(block, dev):
-        result = learn(sequences, gold, dev_examples)
-    if earlier and earlier.reading.format and (block.format != earlier.reading.format or not gold):
-        return result, earlier.reading
-    return result, selection.reading
+        return _select(earlier, asked, block, with_labels)
+    return block.select(asked, None, True) if with_labels else _unlabelled(asked, block)
+
+
+def dev_examples_in(
+    block: Block, asked: Reading, trained: Reading, n_columns: int, known: list[Any]
+) -> tuple[Sequences, Labelled]:
+    chosen = block.select(asked, _reading_for(block.format, trained, n_columns), True)
+    return Sequences(block.offsets, chosen.tokens), _gold(block, chosen, known)
 
 
 def examples_in(tagger: Tagger, asked: Reading, block: Block) -> tuple[Sequences, Labelled]:
@@ -170,7 +154,7 @@ def to_tag(tagger: Tagger, asked: Reading, block: Block) -> tuple[Sequences, Any
     """The tokens, the labels that they are allowed, and how they were read."""
     has_labels = block.is_partial and bool(block.offsets[-1])
     selection = _select(tagger, asked, block, has_labels)
-    allowed = _choices(block, selection, tagger.labels) if has_labels else selection.allowed
+    allowed = labels_in(block, selection, tagger.labels) if has_labels else selection.allowed
     return Sequences(block.offsets, selection.tokens), allowed, selection.reading
 
 

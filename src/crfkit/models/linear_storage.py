@@ -45,6 +45,7 @@ def contents(
         "columns": encoder.n_columns,
         "template": encoder.template.text if encoder.template else None,
         "dialect": encoder.template.dialect if encoder.template else None,
+        "buckets": encoder.buckets,
         "vectors": list(encoder.vectors.items()),
         "functions": list(functions.reads_pair.items()),
         "forbidden": rules.forbidden,
@@ -92,9 +93,11 @@ def _encoder(header: dict[str, Any], arrays: dict[str, Array]) -> Encoder:
     keys = string_table(arrays, "lexicon")
     lexicon = Lexicon(keys, integers(arrays, "lexicon_counts", len(keys), 2**31))
     require(len(keys) or not (template and template.counted_views), "lexicon")
+    buckets = header.get("buckets")
+    require(buckets is None or (is_count(buckets) and buckets), "buckets")
     attributes, on_steps = string_table(arrays, "attribute"), "edge_counts" in arrays
     return Encoder(
-        kind, n_columns, template, attributes, vectors, lexicon, on_steps and not template
+        kind, n_columns, template, attributes, vectors, lexicon, on_steps and not template, buckets
     )
 
 

@@ -5,27 +5,24 @@ from typing import NamedTuple
 import numpy as np
 
 from crfkit._native.jit import Array
-from crfkit.features.encoded import Features, Occurrences
-from crfkit.features.scorer import Scorer, Table
-from crfkit.features.support import Support, take_census
-from crfkit.models.design import Design, Encoded
+from crfkit.features.scorer import Table
+from crfkit.features.support import Support, check_size
+from crfkit.models.design import Design
 from crfkit.models.settings import BY_LIKELIHOOD, Settings
+from crfkit.models.tally import Tally, Totals
 from crfkit.models.weights import ChainWeights, SparseWeights
 
 
 class Parameters(NamedTuple):
-    scorer: Scorer
-    table: Table
-    states: Support
-    edges: Support | None
-    frequencies: tuple[Array, Array | None]
-    """Of the state and edge attributes, which decide the table's layout."""
-    slots: Array
-    """Where each free weight sits in the table."""
-    counts: Array
-    """How many tokens have each one's feature."""
-    squares: Array
-    """The sum of its squared values."""
+    """The flat vector has the free weights of no attribute, and then the states' and edges'."""
+
+    weights: ChainWeights
+    """The first ones, with a place for each free one."""
+    dense_slots: Array
+    """Where those of no attribute sit in a table."""
+    learned: list[Array] | None
+    """For the states and any edges, whether each attribute's weights are free. None if all are."""
+    scale: Array
     n_unpenalised: int
 
 
@@ -40,26 +37,6 @@ def step_scale(counts: Array, squares: Array, c2: float) -> Array:
     variance = (counts + 20.0) ** -0.3 * (counts + penalty) / (squares + penalty)
     cap = 20**-0.3 / min(max(c2, 1e-20), 1)
     return np.sqrt(np.minimum(variance, cap), dtype=np.float32)
-
-
-def _observed_states(data: Encoded, counted: Array) -> tuple[Occurrences, Array]:
-    """Tokens and their labels, where a token that has a set of labels comes once for each."""
-    states, outputs = data.features.states, np.where(counted, data.labels, np.int32(-1))
-    if not data.allowed:
-        return states, outputs
-    masks, ids = data.allowed
-    tokens = np.flatnonzero(counted & (data.labels < 0) & data.allowed.is_informative)
-    which, labels = masks[ids[tokens]].nonzero()
-    outputs = np.concatenate([outputs, labels.astype(np.int32)])
-    return Occurrences.join([states, states.take(tokens[which])]), outputs
-
-
-def _observed_steps(data: Encoded, counted: Array, n_labels: int) -> Array:
-    previous = np.roll(data.labels, 1)
-    is_known = counted & (data.labels >= 0) & (previous >= 0)
-    steps = np.where(is_known, previous * np.int32(n_labels) + data.labels, np.int32(-1))
-    steps[data.features.offsets[:-1]] = -1
-    return steps
 
 
 def on_supports(
@@ -80,44 +57,23 @@ def on_supports(
     )
 
 
-def _function_sizes(features: Features, n_functions: int, n_labels: int) -> tuple[Array, Array]:
-    """The tokens where each function is not 0, and the sum of its largest square at each."""
-    counts, squares, n_tokens = np.zeros(n_functions), np.zeros(n_functions), len(features.vectors)
-    for found, size in (features.state_functions, n_labels), (features.edge_functions, n_labels**2):
-        if found and len(found.ids):
-            tokens = np.repeat(np.arange(n_tokens), np.diff(found.offsets))
-            keys, index = np.unique(found.ids // size * n_tokens + tokens, return_inverse=True)
-            largest = np.zeros(len(keys))
-            np.maximum.at(largest, index, np.square(found.values, dtype=np.float64))
-            counts += np.bincount(keys // n_tokens, minlength=n_functions)
-            squares += np.bincount(keys // n_tokens, largest, n_functions)
-    return counts, squares
-
-
 def _label_groups(
-    design: Design,
-    data: Encoded,
-    settings: Settings,
-    weights: ChainWeights,
-    steps: Array,
-    cells: Table,
+    design: Design, totals: Totals, settings: Settings, weights: ChainWeights, cells: Table
 ) -> list[tuple[Array, Array]]:
     """The slots and counts of the free transition, start and end weights."""
     if not design.has_boundaries:
         return []
-    n_labels, legal = len(design.labels), design.legal
+    n_labels, legal, (n_sequences, *_, n_unknown) = len(design.labels), design.legal, totals.sizes
     start_pins, end_pins, step_pins = design.rules.pins(design.labels)
-    step_counts = np.bincount(steps[steps >= 0], minlength=n_labels**2).reshape(n_labels, -1)
     # Partial labels hide which transitions occur.
-    least = 0 if settings.all_possible_transitions or data.allowed else max(settings.min_count, 1)
-    is_free = (step_counts >= least) & design.has_transitions
+    is_hidden = bool(totals.n_partial)
+    least = 0 if settings.all_possible_transitions or is_hidden else max(settings.min_count, 1)
+    is_free = (totals.steps >= least) & design.has_transitions
     is_free |= (weights.transitions != 0) & design.is_update
     is_free &= legal.steps & np.isnan(step_pins)
-    leaving = np.broadcast_to(step_counts.sum(axis=1, keepdims=True), step_counts.shape)
-    if data.allowed:
-        leaving = leaving + np.count_nonzero(steps < 0) // n_labels
+    leaving = np.broadcast_to(totals.steps.sum(axis=1, keepdims=True), totals.steps.shape)
+    leaving = leaving + is_hidden * n_unknown // n_labels
     groups = [(cells.transitions[:, :n_labels][is_free], leaving[is_free])]
-    n_sequences = np.array(len(data.weights))
     has_ends = settings.start_end
     if design.is_update and not (weights.start.any() or weights.end.any()):
         has_ends &= design.algorithm not in BY_LIKELIHOOD  # Only the mistake-driven leave them 0.
@@ -128,51 +84,39 @@ def _label_groups(
     return groups
 
 
-def choose_parameters(design: Design, data: Encoded, settings: Settings) -> Parameters:
-    """Only sequences that have some weight give rise to weights."""
-    features, n_labels = data.features, len(design.labels)
-    counted = np.repeat(data.weights > 0, np.diff(features.offsets))
-    steps = _observed_steps(data, counted, n_labels)
+def choose_parameters(design: Design, tally: Tally, settings: Settings) -> Parameters:
+    n_labels, totals, c2 = len(design.labels), tally.totals, float(settings.c2)
     is_scored = np.ones(n_labels, bool)
     if design.kind == "maxent" and n_labels == 2:  # Logistic regression has one vector of weights.
         is_scored[0] = not settings.all_possible_states
+    options = int(settings.min_count), settings.all_possible_states
+    states = tally.states.support(*options, is_scored)
+    edges = tally.edges.support(*options, design.legal.steps) if tally.edges else None
+    weights = on_supports(design.first_weights(), states, edges, keeps_others=design.is_update)
 
-    options = len(design.encoder.attributes), int(settings.min_count), settings.all_possible_states
-    tokens, labels = _observed_states(data, counted)
-    states, edges = take_census(tokens, labels, *options, is_scored), None
-    if features.edges:
-        edges = take_census(features.edges, steps, *options, design.legal.steps)
-    supports = states.support, edges.support if edges else None
-    weights = on_supports(design.first_weights(), *supports, keeps_others=design.is_update)
-    frequencies = states.attribute_counts, edges.attribute_counts if edges else None
-    scorer, table = weights.to_table(design.legal, frequencies)
-
-    cells, vectors = scorer.dense_slots(), features.vectors
+    cells = weights.dense_table(design.legal)[0].dense_slots()
     has_intercept = design.kind == "maxent" and settings.fit_intercept
     intercepts = cells.base[:n_labels][is_scored & has_intercept]
-    squares = np.einsum("ij,ij->j", vectors, vectors, dtype=np.float64)
-    nonzero = np.count_nonzero(vectors, axis=0)
     groups: list[tuple[Array, ...]] = [
-        (intercepts, np.array(len(vectors))),
-        *_label_groups(design, data, settings, weights, steps, cells),
-        (cells.vectors[:, :n_labels][:, is_scored], nonzero[:, None], squares[:, None]),
-        (cells.functions, *_function_sizes(features, len(design.functions), n_labels)),
+        (intercepts, totals.sizes[1]),
+        *_label_groups(design, totals, settings, weights, cells),
+        (cells.vectors[:, :n_labels][:, is_scored], *totals.vectors[:, :, None]),
+        (cells.functions, *totals.functions),
     ]
-    for census, placement, sparse in (
-        (states, scorer.states, weights.states),
-        (edges, scorer.edges, weights.edges),
-    ):
-        if census and placement and sparse:
-            sizes = sparse.support.sizes
-            group = [np.repeat(values.astype(np.float32), sizes) for values in census[1:]]
-            # An update cannot change the weights of attributes that its data lacks.
-            kept = group[0] > 0 if design.is_update and not design.momentum else slice(None)
-            groups.append((placement.slots[kept], group[0][kept], group[1][kept]))
 
     def column(index: int, dtype: type) -> Array:
         parts = [np.broadcast_to(group[index], group[0].shape).ravel() for group in groups]
         return np.concatenate(parts, dtype=dtype, casting="unsafe")
 
-    columns = column(0, np.uint32), column(1, np.float32), column(-1, np.float32)
-    supports = weights.states.support, weights.edges.support if weights.edges else None
-    return Parameters(scorer, table, *supports, frequencies, *columns, len(intercepts))
+    scales, learned = [step_scale(column(1, np.float32), column(-1, np.float32), c2)], []
+    is_limited = design.is_update and not design.momentum
+    for census, sparse in (tally.states, weights.states), (tally.edges, weights.edges):
+        if census and sparse:
+            sizes = sparse.support.sizes
+            if is_limited:  # An update cannot change the weights of attributes that its data lacks.
+                learned.append(census.counts > 0)
+                sizes *= learned[-1]
+            scales.append(np.repeat(step_scale(census.counts, census.squares, c2), sizes))
+    check_size(sum(map(len, scales)))
+    slots = column(0, np.uint32)
+    return Parameters(weights, slots, learned or None, np.concatenate(scales), len(intercepts))

@@ -1,29 +1,28 @@
-"""A linear model's table of weights, as a function of the flat vector that a solver changes."""
+"""A linear model's weights, as a function of the flat vector that a solver changes."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from crfkit._native.jit import Array, kernel
+from crfkit._native.jit import Array
+from crfkit._native.store import Store
 from crfkit._native.strings import StringTable
-from crfkit._native.threads import map_items, spans, thread_count
-from crfkit.features.encoded import Features, Occurrences, ranges
-from crfkit.features.scorer import Chunk
+from crfkit._native.threads import map_items, thread_count
+from crfkit.features.encoded import Features, ranges
+from crfkit.features.scorer import Chunk, Scorer, Table
 from crfkit.features.support import Support
-from crfkit.models.design import Design, Encoded
+from crfkit.models.design import Design
+from crfkit.models.layout import Layout
 from crfkit.models.linear_tagger import LinearTagger, model_scores
-from crfkit.models.parameters import choose_parameters, on_supports, step_scale
+from crfkit.models.parameters import choose_parameters, on_supports
 from crfkit.models.settings import Settings
-from crfkit.models.weights import ChainWeights, Momentum
+from crfkit.models.tally import Tally
+from crfkit.models.weights import ChainWeights, Momentum, SparseWeights
 
 _SMALL_MEAN = 0.01
-
-
-@kernel
-def _spread(weights: Array, slots: Array, table: Array) -> None:
-    for i in range(len(slots)):
-        table[slots[i]] = weights[i]
 
 
 class _Centring:
@@ -33,16 +32,12 @@ class _Centring:
     off against every frequent attribute.
     """
 
-    def __init__(
-        self, states: Occurrences, support: Support, n_weights: int, n_labels: int
-    ) -> None:
-        values = states.values if len(states.values) else None
-        means = np.bincount(states.ids, values, len(support.sizes)) / (len(states.offsets) - 1)
+    def __init__(self, means: Array, support: Support, n_weights: int, n_labels: int) -> None:
         frequent = np.flatnonzero(np.abs(means) > _SMALL_MEAN)
-        own = ranges(support.offsets, frequent)[1]
+        packed, own = ranges(support.offsets, frequent)
         self._places = own + n_weights - len(support.outputs)  # The attributes' weights come last.
         self._labels, self._n_labels = support.outputs[own], n_labels
-        self._means = np.repeat(means[frequent], support.sizes[frequent])
+        self._means = np.repeat(means[frequent].astype(np.float64), np.diff(packed))
 
     def shifts(self, weights: Array) -> Array:
         return np.bincount(self._labels, self._means * weights[self._places], self._n_labels)
@@ -53,82 +48,136 @@ class _Centring:
         gradient[self._places] -= self._means * gradient[intercepts]
 
 
-class Problem:
-    """The free weights sit at `slots` of `table`. In an update, they are added to `origin`."""
+class WholeTable(NamedTuple):
+    """All weights in one table, for the trainers that change a few at a time."""
 
-    def __init__(self, design: Design, data: Encoded, settings: Settings) -> None:
-        chosen = choose_parameters(design, data, settings)
-        self.design, self._supports = design, (chosen.states, chosen.edges)
-        self._frequencies = chosen.frequencies
+    scorer: Scorer
+    table: Table
+    slots: Array
+    """Of the free weights."""
+
+
+class Problem:
+    """In an update, the solver's weights are added to `origin`."""
+
+    def __init__(self, design: Design, tally: Tally, settings: Settings, store: Store) -> None:
+        chosen = choose_parameters(design, tally, settings)
+        self.design, self.tally, self.n_threads = design, tally, thread_count(settings.n_jobs)
+        self.scale, self.n_unpenalised = store.keep(chosen.scale), chosen.n_unpenalised
+        self.size = len(self.scale)
         self.momentum: Momentum | None = None
         """What the solver leaves for the next partial fit."""
-        self.kind, self.n_threads = design.kind, thread_count(settings.n_jobs)
-        self.scorer, self.table, self.slots = chosen.scorer, chosen.table, chosen.slots
-        self.scale = step_scale(chosen.counts, chosen.squares, float(settings.c2))
-        self.n_unpenalised = chosen.n_unpenalised
-        first = self.table.flat[self.slots] if design.earlier else None
+        weights = chosen.weights
+        sparse = [part for part in (weights.states, weights.edges) if part]
+        self._supports = [store.keep(part.support) for part in sparse]
+        # In a warm start, as in a fresh fit, what is neither free nor pinned is 0.
+        fixed = weights if design.is_update else design.first_weights(afresh=True)
+        self._whole = self.layout = Layout.of(design, fixed, chosen.dense_slots, self._supports)
+        self._free: Array | slice = slice(None)
+        self._first = self._vector(weights) if design.earlier else None
+        if chosen.learned:
+            masks = [
+                own[s.attributes] for s, own in zip(self._supports, chosen.learned, strict=True)
+            ]
+            self._free = np.concatenate([np.ones(len(chosen.dense_slots), bool), *masks])
+            supports = list(map(Support.where, self._supports, masks))
+            self.layout = Layout.of(design, fixed, chosen.dense_slots, supports)
+        first = None if self._first is None else self._first[self._free]
         self.origin: Array | None = first if design.is_update else None
         self.start: Array | None = None if design.is_update else first
-        if self.start is not None:  # As in a fresh fit, what is neither free nor pinned is 0.
-            fresh = on_supports(design.first_weights(afresh=True), *self._supports, False)
-            self.table.flat[:] = fresh.to_table(design.legal, self._frequencies)[1].flat
-            self.table.flat[self.slots] = self.start
+        self.weights = np.zeros(self.size, np.float32) if self.start is None else self.start
+        """The solver's latest, which `predictor` and `tagger` use."""
         self._centring = None
         if self.n_unpenalised and not design.earlier:
-            sizes = len(self.slots), len(design.labels)
-            self._centring = _Centring(data.features.states, chosen.states, *sizes)
+            means = tally.states.sums / tally.totals.sizes[1]
+            self._centring = _Centring(means, self._supports[0], self.size, len(design.labels))
 
-    def weights_in(self, table: Array) -> Array:
-        """The inverse of `set_weights`, for any flat table of this layout."""
-        weights: Array = table[self.slots]
-        return weights if self.origin is None else weights - self.origin
-
-    def set_weights(self, weights: Array) -> None:
-        values = weights if self.origin is None else weights + self.origin
-        map_items(
-            lambda span: _spread(values[span], self.slots[span], self.table.flat),
-            spans(len(self.slots), self.n_threads),
-            self.n_threads,
-        )
+    def values(self, weights: Array) -> Array:
+        """The model's own free weights, from the solver's."""
         if self._centring:
-            n, shifts = self.n_unpenalised, self._centring.shifts(weights)
-            self.table.flat[self.slots[:n]] -= shifts[-n:]
+            values = weights.copy()
+            values[: self.n_unpenalised] -= self._centring.shifts(weights)[-self.n_unpenalised :]
+            return values
+        return weights if self.origin is None else weights + self.origin
 
     def pass_back(self, gradient: Array) -> None:
-        """Turn the gradient at the free slots into that of `set_weights`' argument."""
+        """Turn the gradient in the `values` into that in the solver's weights."""
         if self._centring:
             self._centring.pass_back(gradient, self.n_unpenalised)
 
+    @functools.cached_property
+    def whole_table(self) -> WholeTable:
+        states, edges, _ = self.tally
+        counts = states.counts, edges.counts if edges else None
+        scorer, table = self._model_weights().to_table(self.design.legal, counts)
+        slots = [placement.slots for placement in (scorer.states, scorer.edges) if placement]
+        return WholeTable(
+            scorer, table, np.concatenate([self._whole.dense_slots, *slots])[self._free]
+        )
+
+    def weights_in(self, table: Array) -> Array:
+        """The solver's weights, from a flat table like the whole one."""
+        weights: Array = table[self.whole_table.slots]
+        return weights if self.origin is None else weights - self.origin
+
     def predictor(self, features: Features) -> Callable[[], list[Array]]:
         """A function that labels these sequences, in pieces, under the weights of the moment."""
-        runs = self.scorer.split(features, self.n_threads)
-        chunks = [self.scorer.chunk(features, run).compact() for run in runs]
+        scorer, features, index, slots = self._whole.localised(features, None)
+        runs, flat = scorer.split(features, self.n_threads), np.zeros(scorer.size, np.float32)
+        chunks, table = [scorer.chunk(features, run).compact() for run in runs], scorer.view(flat)
+        flat[: scorer.n_dense] = self._whole.fixed
 
         def decode(chunk: Chunk) -> Array:
-            return model_scores(self.kind, self.scorer, chunk, self.table).viterbi()
+            return model_scores(self.design.kind, scorer, chunk, table).viterbi()
 
-        return lambda: map_items(decode, chunks, self.n_threads)
+        def predict() -> list[Array]:
+            flat[slots] = self._all_values()[index]
+            return map_items(decode, chunks, self.n_threads)
 
-    def table_of(self, weights: ChainWeights) -> Array:
-        """The free slots' values, from an array for each of the earlier model's weights."""
-        widened = on_supports(self.design.adopt(weights), *self._supports, keeps_others=False)
-        values: Array = widened.to_table(self.design.legal, self._frequencies)[1].flat[self.slots]
-        return values
+        return predict
+
+    def free_part(self, weights: ChainWeights) -> Array:
+        """The flat vector, from an array for each of the earlier model's weights."""
+        states, edges, *_ = *self._supports, None
+        widened = on_supports(self.design.adopt(weights), states, edges, keeps_others=False)
+        return self._vector(widened)[self._free]
 
     def named(self, values: Array) -> ChainWeights:
-        """The inverse of `table_of`, in the shape of the new model."""
-        table = self.scorer.view(np.zeros(self.scorer.size, np.float32))
-        table.flat[self.slots] = values
-        return ChainWeights.from_table(self.scorer, table, *self._supports)
+        """The inverse of `free_part`, in the shape of the new model."""
+        vector = np.zeros(self._whole.size, np.float32)
+        vector[self._free] = values
+        return self._named(vector, np.zeros_like(self._whole.fixed))
 
     def tagger(self, n_jobs: int | None) -> LinearTagger:
-        encoder = self.design.encoder
-        weights = ChainWeights.from_table(self.scorer, self.table, *self._supports)
+        encoder, weights = self.design.encoder, self._model_weights()
+        attributes = encoder.attributes
         if not self.momentum:  # Which refers to every weight, and every attribute.
             weights, kept = weights.without_zeros()
             if not kept.all():
-                attributes = StringTable.of(encoder.attributes.strings.take(kept))
-                encoder = dataclasses.replace(encoder, attributes=attributes)
-        tagger = self.design.tagger(encoder, weights, n_jobs)
+                attributes = StringTable.of(attributes.strings.take(kept))
+        tagger = self.design.tagger(
+            dataclasses.replace(encoder, attributes=attributes), weights, n_jobs
+        )
         tagger.momentum = self.momentum
         return tagger
+
+    def _vector(self, weights: ChainWeights) -> Array:
+        dense = weights.dense_table(self.design.legal)[1].flat[self._whole.dense_slots]
+        return np.concatenate([dense, *(s.values for s in (weights.states, weights.edges) if s)])
+
+    def _all_values(self) -> Array:
+        if self._first is None or isinstance(self._free, slice):
+            return self.values(self.weights)
+        vector = self._first.copy()
+        vector[self._free] = self.values(self.weights)
+        return vector
+
+    def _model_weights(self) -> ChainWeights:
+        return self._named(self._all_values().copy(), self._whole.fixed.copy())
+
+    def _named(self, vector: Array, dense: Array) -> ChainWeights:
+        layout = self._whole
+        sizes = [len(layout.dense_slots), *(len(support.outputs) for support in self._supports)]
+        dense[layout.dense_slots], *values = np.split(vector, np.cumsum(sizes)[:-1])
+        sparse = map(SparseWeights, self._supports, values)
+        return ChainWeights.from_table(layout.scorer().view(dense), layout.n_labels, *sparse)

@@ -1,6 +1,7 @@
 """Labels that mark spans: which scheme they follow, and which label sequences it allows."""
 
 import copy
+import functools
 import itertools
 import logging
 import re
@@ -102,8 +103,8 @@ class SpanLabels:
         closes = anything if scheme == "BIO" else ~self.has("BIM")
         return Legal(opens, closes, self.continues | (closes[:, None] & opens))
 
-    def well_formed_prefixes(self, scheme: str, ids: Array, offsets: Array) -> Array:
-        """The prefix that each token has if the same spans are written properly in `scheme`."""
+    def strays(self, scheme: str, ids: Array, offsets: Array) -> tuple[Array, Array]:
+        """The tokens whose prefix changes if spans are written properly, and what it becomes."""
         first, last = self.span_edges(ids, offsets)
         prefixes = np.array(list(SCHEMES[scheme]))[np.where(first, 3 * last, 1 + last)]
         if scheme == "IOB1":
@@ -111,39 +112,41 @@ class SpanLabels:
             touches[1:-1] = self.same_type[ids[:-1], ids[1:]]
             touches[offsets] = False
             prefixes[first & touches[:-1]] = "B"
-        return np.where(self.inside[ids], prefixes, "O")
+        tokens = np.flatnonzero(self.inside[ids] & (prefixes != self.prefixes[ids]))
+        return tokens, prefixes[tokens]
 
 
 def _prefixes_of(scheme: str) -> set[str]:
     return {"B", "O", *SCHEMES[scheme]}
 
 
-def infer_scheme(spans: SpanLabels, ids: Array, offsets: Array) -> str | None:
-    """The scheme that the fewest labels break, unless they are too many to be mistakes."""
+def infer_scheme(spans: SpanLabels, parts: Sequence[tuple[Array, Array]]) -> str | None:
+    """The scheme that the fewest labels break, unless they are too many to be mistakes.
+
+    A part is some sequences' label ids, and their offsets.
+    """
     if not spans.mark_spans:
         return None
-    first, last = spans.span_edges(ids, offsets)
-    n_spans = int(first.sum())
-    plain = "IOB1" if 2 * (first & spans.has("I")[ids]).sum() > n_spans else "BIO"
+    counts = np.zeros(3, np.int64)
+    for ids, offsets in parts:
+        first, last = spans.span_edges(ids, offsets)
+        counts += list(map(np.count_nonzero, (first, first & spans.has("I")[ids], first & ~last)))
+    n_spans, n_unmarked, n_long = counts.tolist()
+    plain = "IOB1" if 2 * n_unmarked > n_spans else "BIO"
     is_unmistakable = any(spans.types) and not spans.foreign.any()
     if set(spans.prefixes) <= set("BIO") and is_unmistakable and "O" in spans.labels:
         return plain
 
+    @functools.cache
     def count_strays(scheme: str) -> int:
-        return int((spans.well_formed_prefixes(scheme, ids, offsets) != spans.prefixes[ids]).sum())
+        return sum(len(spans.strays(scheme, *part)[0]) for part in parts)
 
     scheme = min((plain, "BIOES", "BILOU", "BMES"), key=count_strays)
-    has_long_span = (first & ~last).any()
-    strays_per_span = 0 if not has_long_span else 0.5 if is_unmistakable else 0.05
+    strays_per_span = 0 if not n_long else 0.5 if is_unmistakable else 0.05
     if count_strays(scheme) <= strays_per_span * n_spans:
         return scheme
     _log.warning("The labels look like spans but follow no scheme, so none is enforced.")
     return None
-
-
-def choose_scheme(name: str | None, spans: SpanLabels, ids: Array, offsets: Array) -> str | None:
-    is_auto = str(name).upper() == "AUTO"
-    return infer_scheme(spans, ids, offsets) if is_auto else named_scheme(name, spans)
 
 
 def named_scheme(name: str | None, spans: SpanLabels) -> str | None:
@@ -162,23 +165,26 @@ def named_scheme(name: str | None, spans: SpanLabels) -> str | None:
     return scheme
 
 
-def repair(scheme: str, spans: SpanLabels, ids: Array, offsets: Array) -> tuple[list[Label], Array]:
-    """Rewrite ill-formed spans. Return the scheme's labels, and the new ids."""
-    prefixes = spans.well_formed_prefixes(scheme, ids, offsets)
-    strays = np.flatnonzero(prefixes != spans.prefixes[ids])
-    if len(strays):
-        _log.warning(
-            f"Stray labels that break the {scheme} scheme: {len(strays):,}. They are read as "
-            'conlleval reads them; the scheme "none" would keep them as they are.'
-        )
+def warn_of_strays(scheme: str, count: int) -> None:
+    _log.warning(
+        f"Stray labels that break the {scheme} scheme: {count:,}. They are read as "
+        'conlleval reads them; the scheme "none" would keep them as they are.'
+    )
+
+
+def repair(
+    scheme: str, spans: SpanLabels, ids: Array, offsets: Array
+) -> tuple[list[Label], Array, int]:
+    """Rewrite ill-formed spans. Return the scheme's labels, the new ids, and how many changed."""
+    strays, prefixes = spans.strays(scheme, ids, offsets)
     belongs = spans.has("".join(_prefixes_of(scheme)))
     number = {label: i for i, label in enumerate(itertools.compress(spans.labels, belongs))}
     repaired = (np.cumsum(belongs, dtype=np.int32) - 1)[ids]
-    for token in strays.tolist():
-        label = str(prefixes[token]) + spans.suffixes[ids[token]]
+    for token, prefix in zip(strays.tolist(), prefixes.tolist(), strict=True):
+        label = prefix + spans.suffixes[ids[token]]
         repaired[token] = number.setdefault(label, len(number))
     legal = SpanLabels(list(number)).legal(scheme)
     if not (legal.start & legal.end).any():  # Then a sequence of one token would have no label.
         for suffix in dict.fromkeys(spans.suffixes):
             number.setdefault(SCHEMES[scheme][3] + suffix, len(number))
-    return list(number), repaired
+    return list(number), repaired, len(strays)

@@ -15,7 +15,7 @@ from crfkit.models.design import Design, Encoded
 from crfkit.models.examples import dev_examples
 from crfkit.models.labels import Labelled
 from crfkit.models.metrics import Evaluation, Evaluator
-from crfkit.models.objective import Likelihood
+from crfkit.models.objective import Likelihood, LocalCorpus
 from crfkit.models.problem import Problem
 from crfkit.models.progress import progress_bar
 from crfkit.models.settings import Settings
@@ -49,14 +49,15 @@ class _Fold:
     def __init__(
         self, design: Design, settings: Settings, data: Encoded, held_out: Features, gold: Labelled
     ) -> None:
-        self._problem = problem = Problem(design, data, settings)
-        self._likelihood, self._predict = Likelihood(problem, data), problem.predictor(held_out)
+        corpus = LocalCorpus.of(design, data)
+        self._problem = problem = Problem(design, corpus.tally, settings, corpus.store)
+        self._likelihood, self._predict = Likelihood(problem, corpus), problem.predictor(held_out)
         self._evaluate, self._weights = Evaluator(gold), problem.start
 
     def fit(self, settings: Settings) -> tuple[Evaluation, float]:
         iterates = self._likelihood.minimize(settings, self._weights)
         self._weights, objectives = follow(iterates, None, settings.max_iterations, False)
-        self._problem.set_weights(self._weights)
+        self._problem.weights = self._weights
         return self._evaluate(np.concatenate(self._predict())), objectives[-1]
 
 
@@ -140,4 +141,4 @@ def search(
     trials = [Trial(p.c1, p.c2, *row) for p, row in zip(path, means, strict=True)]
     trials.sort(key=lambda trial: (-trial.f1, -trial.accuracy, -trial.c1, -trial.c2))
     best = dataclasses.replace(settings, c1=trials[0].c1, c2=trials[0].c2)
-    return Search(trials, solve(best, design, data))
+    return Search(trials, solve(best, design, LocalCorpus.of(design, data)))

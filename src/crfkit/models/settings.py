@@ -61,10 +61,15 @@ class Settings:
     tolerance: float = 1e-4
     patience: int = 20
     random_state: int = 0
+    buckets: int | None = None
+    memory: float = 5e8
     n_jobs: int | None = None
     verbose: bool = False
 
     def __post_init__(self) -> None:
+        check_number("memory", self.memory, "inf")
+        if self.buckets is not None:
+            whole_number("buckets", self.buckets, 1)
         for name in ("c1", "c2", "tolerance", "aggressiveness", "variance"):
             check_number(name, getattr(self, name), "1e12")
         if not (self.aggressiveness and self.variance):

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -33,6 +33,16 @@ class EarlyStopping(Generic[Weights]):
         if score >= best:
             self.best_iteration, self.best_weights = len(self.scores), copy.deepcopy(weights)
         self.scores.append(score)
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "stopping": [self.scores, self.best_iteration, self._waited],
+            "best": self.best_weights,
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.scores, self.best_iteration, self._waited = state["stopping"]
+        self.best_weights = state["best"].copy()
 
     @property
     def is_exhausted(self) -> bool:

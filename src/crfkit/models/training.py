@@ -1,14 +1,15 @@
 """Training a linear model, from users' sequences to a `Tagger`."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from crfkit._native.jit import Array
-from crfkit.models.design import Design, Encoded
+from crfkit.models.checkpoint import Checkpoint
+from crfkit.models.design import Design
 from crfkit.models.examples import dev_examples
 from crfkit.models.linear_tagger import LinearTagger
-from crfkit.models.objective import Likelihood
+from crfkit.models.objective import Corpus, Likelihood, LocalCorpus
 from crfkit.models.online import mistakes, sgd
 from crfkit.models.problem import Problem
 from crfkit.models.progress import progress_bar
@@ -16,7 +17,7 @@ from crfkit.models.settings import BY_LIKELIHOOD, Settings
 from crfkit.models.stopping import EarlyStopping, Weights
 from crfkit.models.storage import History
 from crfkit.models.tagger import Tagger
-from crfkit.optimize import Iterate, Step
+from crfkit.optimize import Iterate, Snapshot, Step
 
 EPOCHS = 20
 
@@ -46,11 +47,15 @@ def follow(
     limit: int | None,
     verbose: bool,
     unit: str = "iteration",
+    resumed: Sequence[float] = (),
+    checkpoint: Checkpoint | None = None,
 ) -> tuple[Weights, list[float]]:
     """Run training to its end, and return the chosen weights and each step's objective."""
-    objectives = []
+    objectives = list(resumed)
     with progress_bar(verbose, limit, unit + " {}") as show:
-        for iteration, (weights, objective) in enumerate(iterates):
+        for iteration, (weights, objective) in enumerate(iterates, max(len(resumed) - 1, 0)):
+            if iteration < len(resumed):
+                continue
             objectives.append(objective)
             figures = f"objective {objective:,.2f}"
             if stopping:
@@ -59,27 +64,42 @@ def follow(
             show(iteration, figures)
             if iteration == limit or (stopping and stopping.is_exhausted):
                 break
+            if checkpoint:
+                checkpoint.save_if_due(objectives)
     return stopping.best_weights if stopping else weights, objectives
 
 
 def iterates_of(
     problem: Problem,
-    data: Encoded,
+    corpus: Corpus,
     settings: Settings,
     limit: int | None,
     watch: Callable[[Step], None] | None = None,
+    snapshot: Snapshot | None = None,
 ) -> Iterator[Iterate]:
+    """Each becomes the problem's `weights`."""
+    snapshot = snapshot or Snapshot()
     if settings.algorithm == "lbfgs":
-        return Likelihood(problem, data).minimize(settings, problem.start, watch)
-    if settings.algorithm == "l2sgd":
-        return sgd.descend(problem, data, settings, limit or EPOCHS)
-    return mistakes.learn(problem, data, settings)
+        iterates = Likelihood(problem, corpus).minimize(settings, problem.start, watch, snapshot)
+    else:
+        assert isinstance(corpus, LocalCorpus)
+        if settings.algorithm == "l2sgd":
+            iterates = sgd.descend(problem, corpus, settings, limit or EPOCHS, snapshot)
+        else:
+            iterates = mistakes.learn(problem, corpus, settings, snapshot)
+    for iterate in iterates:
+        problem.weights = iterate.x
+        yield iterate
 
 
 def solve(
-    settings: Settings, design: Design, data: Encoded, dev: tuple[Any, Any] | None = None
+    settings: Settings,
+    design: Design,
+    corpus: Corpus,
+    dev: tuple[Any, Any] | None = None,
+    checkpoint: Checkpoint | None = None,
 ) -> Training:
-    problem, stopping = Problem(design, data, settings), None
+    problem, stopping = Problem(design, corpus.tally, settings, corpus.store), None
     if dev:
         with dev_examples(*dev, design.labels) as (sequences, gold):
             predict = problem.predictor(design.encode(sequences, grow=False))
@@ -87,13 +107,24 @@ def solve(
     limit, is_online = settings.max_iterations, settings.algorithm != "lbfgs"
     if is_online and not limit:
         limit = 1 if settings.is_partial else EPOCHS
-    iterates = iterates_of(problem, data, settings, limit)
-    del data  # The solver keeps its own form of it.
+    resumed = checkpoint.begin(problem, settings, stopping) if checkpoint else []
+    snapshot = checkpoint.snapshot if checkpoint else Snapshot()
+    iterates = iterates_of(problem, corpus, settings, limit, None, snapshot)
     unit = "epoch" if is_online else "iteration"
-    chosen, objectives = follow(iterates, stopping, limit, settings.verbose, unit)
-    problem.set_weights(chosen)
-    del iterates, chosen  # Free the optimiser's history before the weights are copied out.
-    return Training.of(problem.tagger(settings.n_jobs), len(problem.slots), objectives, stopping)
+    chosen, objectives = follow(
+        iterates, stopping, limit, settings.verbose, unit, resumed, checkpoint
+    )
+    problem.weights = chosen.copy()
+    del iterates, chosen, snapshot.take  # Free the optimiser's vectors before the model is made.
+    return Training.of(problem.tagger(settings.n_jobs), problem.size, objectives, stopping)
+
+
+def continuing(settings: Settings, earlier: LinearTagger | None) -> Settings:
+    is_by_mistakes = earlier and earlier.algorithm not in BY_LIKELIHOOD
+    if earlier and is_by_mistakes and settings.is_partial and settings.algorithm in BY_LIKELIHOOD:
+        # Such weights are far smaller than a likelihood would have them, and its steps drown them.
+        return dataclasses.replace(settings, algorithm=earlier.algorithm)
+    return settings
 
 
 def train(
@@ -103,10 +134,10 @@ def train(
     sample_weight: Any = None,
     dev: tuple[Any, Any] | None = None,
     earlier: LinearTagger | None = None,
+    checkpoint: Checkpoint | None = None,
 ) -> Training:
-    is_by_mistakes = earlier and earlier.algorithm not in BY_LIKELIHOOD
-    if earlier and is_by_mistakes and settings.is_partial and settings.algorithm in BY_LIKELIHOOD:
-        # Such weights are far smaller than a likelihood would have them, and its steps drown them.
-        settings = dataclasses.replace(settings, algorithm=earlier.algorithm)
+    """On data that is all in memory."""
+    settings = continuing(settings, earlier)
     design, examples = Design.for_examples(settings, X, y, sample_weight, earlier)
-    return solve(settings, design, design.encode_examples(examples), dev)
+    corpus = LocalCorpus.of(design, design.encode_examples(examples))
+    return solve(settings, design, corpus, dev, checkpoint)

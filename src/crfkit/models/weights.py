@@ -21,10 +21,7 @@ class SparseWeights(NamedTuple):
 
     def without_zeros(self) -> "SparseWeights":
         kept = self.values != 0
-        if kept.all():
-            return self
-        offsets = offsets_of(kept.astype(np.int64))[self.support.offsets]
-        return SparseWeights(Support(offsets, self.support.outputs[kept]), self.values[kept])
+        return self if kept.all() else SparseWeights(self.support.where(kept), self.values[kept])
 
     def at(self, attribute: int, output: int) -> float:
         weights = slice(*self.support.offsets[attribute : attribute + 2])
@@ -67,7 +64,7 @@ class ChainWeights(NamedTuple):
         """With no attributes."""
         start, end, intercept = np.zeros((3, n_labels), np.float32)
         steps, vectors = (np.zeros((n, n_labels), np.float32) for n in (n_labels, n_dimensions))
-        states = SparseWeights(Support(np.zeros(1, np.int64), np.empty(0, np.int32)), start[:0])
+        states = SparseWeights.zeros(Support.empty())
         functions = np.zeros(n_functions, np.float32)
         return cls(start, end, steps, vectors, states, None, intercept, functions)
 
@@ -90,20 +87,13 @@ class ChainWeights(NamedTuple):
 
     @classmethod
     def from_table(
-        cls, scorer: Scorer, table: Table, states: Support, edges: Support | None
+        cls, table: Table, n_labels: int, states: SparseWeights, edges: SparseWeights | None = None
     ) -> "ChainWeights":
         start, end, transitions, vectors, intercept = (
-            np.nan_to_num(rows[..., : scorer.n_labels], neginf=0)
+            np.nan_to_num(rows[..., :n_labels], neginf=0)
             for rows in (table.start, table.end, table.transitions, table.vectors, table.base)
         )
-        state_weights = SparseWeights(states, table.flat[scorer.states.slots])
-        edge_weights = None
-        if edges and scorer.edges:
-            edge_weights = SparseWeights(edges, table.flat[scorer.edges.slots])
-        functions = table.functions.copy()
-        return cls(
-            start, end, transitions, vectors, state_weights, edge_weights, intercept, functions
-        )
+        return cls(start, end, transitions, vectors, states, edges, intercept, table.functions)
 
     def without_zeros(self) -> tuple["ChainWeights", Array]:
         """Also without the attributes that then have no weight. Give which ones are kept."""
@@ -112,6 +102,12 @@ class ChainWeights(NamedTuple):
         if not kept.all():
             states, edges = states.for_attributes(kept), edges and edges.for_attributes(kept)
         return self._replace(states=states, edges=edges), kept
+
+    def dense_table(self, legal: Legal) -> tuple[Scorer, Table]:
+        """Of the weights that belong to no attribute."""
+        return self._replace(states=SparseWeights.zeros(Support.empty()), edges=None).to_table(
+            legal
+        )
 
     def to_table(
         self, legal: Legal, counts: tuple[Array | None, Array | None] = (None, None)

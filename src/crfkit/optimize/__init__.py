@@ -1,5 +1,5 @@
 """Minimisers over a flat weight vector."""
 
-from crfkit.optimize.lbfgs import Iterate, Step, minimize, norm, penalty
+from crfkit.optimize.lbfgs import Iterate, Snapshot, Step, minimize, norm, penalty
 
-__all__ = ["Iterate", "Step", "minimize", "norm", "penalty"]
+__all__ = ["Iterate", "Snapshot", "Step", "minimize", "norm", "penalty"]

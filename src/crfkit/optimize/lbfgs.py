@@ -7,7 +7,7 @@ dependent passes, and each pass divides among threads.
 
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,6 +33,20 @@ class Step(NamedTuple):
     length: float
     slope_norm: float
     """Of the objective's gradient, where the step ends."""
+
+
+class Snapshot:
+    """A solver's state as arrays and plain values: where it is to resume, and where it now stands.
+
+    One that resumes first yields the iterate that it was saved at.
+    """
+
+    saved: dict[str, Any] | None = None
+    take: Callable[[], dict[str, Any]]
+
+    def exchange(self, take: Callable[[], dict[str, Any]]) -> dict[str, Any] | None:
+        saved, self.saved, self.take = self.saved, None, take
+        return saved
 
 
 def norm(x: Array) -> float:
@@ -68,6 +82,13 @@ class _Curvature:
         self._with_change[row + 1, : self.n_rows] = with_change
         if with_change[row] > 0 and with_change[row + 1] > 0:
             self._steps.append(row)
+
+    def state(self) -> list[Any]:
+        return [self.n_rows, self._steps, self._with_change.tolist(), self._with_slope.tolist()]
+
+    def restore(self, state: list[Any]) -> None:
+        self.n_rows, self._steps = state[:2]
+        self._with_change, self._with_slope = map(np.array, state[2:])
 
     def forget(self) -> bool:
         """Drop the history, and say whether there was any."""
@@ -138,6 +159,20 @@ class _Search:
     @property
     def last_step(self) -> Step:
         return Step(self._n_trials, self._length, norm(self._history[sweeps.SLOPE] / self._scale))
+
+    def state(self) -> dict[str, Any]:
+        """But for the gradient, which a search that starts at "x" finds again."""
+        plain = [self._value, self.only_downhill, self._curvature.state()]
+        return {
+            "x": self.iterate.x,
+            "history": self._history[: self._curvature.n_rows],
+            "search": plain,
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._value, self.only_downhill, curvature = state["search"]
+        self._curvature.restore(curvature)
+        self._history[: self._curvature.n_rows] = state["history"]
 
     def advance(self) -> bool:
         """Take one step, unless rounding leaves none that lowers the objective."""
@@ -239,6 +274,7 @@ def minimize(
     start: Array | None = None,
     n_unpenalised: int = 0,
     watch: Callable[[Step], None] | None = None,
+    snapshot: Snapshot | None = None,
 ) -> Iterator[Iterate]:
     """Minimise `loss(x) + l1 |x|_1 + l2 |x|²`, yielding the `start` or 0, then each iterate.
 
@@ -248,8 +284,14 @@ def minimize(
     are remembered. The penalties leave out the first `n_unpenalised` variables. `watch` hears of
     the step to each iterate.
     """
-    search = _Search(loss, scale, l1, l2, memory, n_threads, start, n_unpenalised)
-    values = []
+    values: list[float] = []
+    saved = (snapshot or Snapshot()).exchange(lambda: search.state() | {"values": values})
+    start = saved["x"] if saved else start
+    search: _Search = _Search(loss, scale, l1, l2, memory, n_threads, start, n_unpenalised)
+    if saved:
+        search.restore(saved)
+        values += saved["values"]
+    del saved, start
     while True:
         if watch:
             watch(search.last_step)

@@ -9,6 +9,7 @@ import numpy as np
 
 from crfkit._native.jit import Array
 from crfkit._native.offsets import offsets_of
+from crfkit._native.store import Store
 from crfkit.compat.pycrfsuite import parameters
 from crfkit.compat.pycrfsuite.output import write_file
 from crfkit.features.encoded import Occurrences
@@ -17,7 +18,10 @@ from crfkit.features.functions import FeatureFunctions
 from crfkit.models.design import Design, Encoded
 from crfkit.models.exporting import as_crfsuite
 from crfkit.models.metrics import Counts
+from crfkit.models.objective import LocalCorpus
 from crfkit.models.problem import Problem
+from crfkit.models.shards import Part
+from crfkit.models.tally import take_tally
 from crfkit.models.training import iterates_of
 from crfkit.optimize import Step, norm
 
@@ -77,10 +81,11 @@ class Run:
         self.say(*_listing({name: self._values[name] for name in parameters.FEATURES}))
         design = Design.of(self._settings, labels, None, encoder, FeatureFunctions())
         counted = _without_zeros(data) if self._values["feature.minfreq"] > 0 else data
-        problem = Problem(design, counted, self._settings)
+        tally = take_tally(counted, len(encoder.attributes), len(labels))
+        problem = Problem(design, tally, self._settings, Store())
         for percent in range(0, 101, 2):
             self._send("." if percent % 10 else str(percent // 10))
-        self.say("", f"Number of features: {len(problem.slots)}", self._lap(), "")
+        self.say("", f"Number of features: {problem.size}", self._lap(), "")
         return problem
 
     def optimise(self, problem: Problem, data: Encoded, held_out: Encoded | None) -> None:
@@ -93,8 +98,14 @@ class Run:
         own = {name: self._values[name] for name in parameters.DEFAULTS[algorithm]}
         self.say(_TITLES[algorithm], *_listing(own), "")
         predict, steps = held_out and problem.predictor(held_out.features), list[Step]()
-        iterates = iterates_of(problem, data, settings, limit, steps.append)
-        weights, number = next(iterates).x, 0
+        iterates = iterates_of(
+            problem,
+            LocalCorpus([Part(data)], problem.tally, Store()),
+            settings,
+            limit,
+            steps.append,
+        )
+        _, number = next(iterates), 0
         for number, (weights, loss) in enumerate(iterates, 1):
             size, unit = norm(weights), "Epoch" if algorithm == "l2sgd" else "Iteration"
             self.say(f"***** {unit} #{number} *****", f"Loss: {loss:f}", f"Feature norm: {size:f}")
@@ -117,7 +128,6 @@ class Run:
             self.say("")
             if is_done or number == limit:
                 break
-        problem.set_weights(weights)
         reason = "maximum number of iterations" if number == limit else "stopping criteria"
         self.say(f"{'L-BFGS' if steps else 'Training'} terminated with the {reason}")
         self.say(f"Total seconds required for training: {time.perf_counter() - started:.3f}", "")
@@ -131,7 +141,7 @@ class Run:
             write_file(path, as_crfsuite(labels, names.strings, states, steps))
         n_active = len(states.values) + np.count_nonzero(steps)
         self.say(
-            f"Number of active features: {n_active} ({len(problem.slots)})",
+            f"Number of active features: {n_active} ({problem.size})",
             f"Number of active attributes: {len(names)} ({len(problem.design.encoder.attributes)})",
             f"Number of active labels: {len(labels)} ({len(labels)})",
             self._lap(),

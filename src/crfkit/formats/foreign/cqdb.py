@@ -8,7 +8,8 @@ import struct
 
 import numpy as np
 
-from crfkit._native.jit import Array, kernel, step
+from crfkit._native.hashing import lookup3
+from crfkit._native.jit import Array, kernel
 from crfkit._native.offsets import offsets_of
 from crfkit._native.strings import SLACK, Strings, append
 from crfkit.formats.foreign.model import expect
@@ -17,50 +18,11 @@ _HEADER = struct.Struct("<4s5I")
 _BYTE_ORDER = 0x62445371
 _N_TABLES = 256
 _FIRST_RECORD = _HEADER.size + 8 * _N_TABLES
-_MASK = 0xFFFFFFFF
-_MIX_TURNS, _FINAL_TURNS = (4, 6, 8, 16, 19, 4), (14, 11, 25, 16, 4, 14, 24)
 
 
 def words(data: Array) -> Array:
     """The 32-bit number that starts at each byte."""
     return np.ndarray((max(len(data) - 3, 0),), "<u4", data, strides=(1,))
-
-
-@step
-def _turn(value: int, bits: int) -> int:
-    return (value << bits | (value & _MASK) >> 32 - bits) & _MASK
-
-
-@step
-def _word(data: Array, start: int, end: int) -> int:
-    value = 0
-    for place in range(start, min(start + 4, end)):
-        value |= np.int64(data[place]) << 8 * (place - start)  # type: ignore[assignment]
-    return value
-
-
-@kernel
-def _hash(data: Array, starts: Array, ends: Array, hashes: Array) -> None:
-    """Bob Jenkins's lookup3 of each string and its NUL, 12 bytes at a time."""
-    for i in range(len(hashes)):
-        end = ends[i]
-        a = b = c = 0xDEADBEEF + end - starts[i] + 1
-        for start in range(starts[i], end + 1, 12):
-            a += _word(data, start, end)
-            b += _word(data, start + 4, end)
-            c += _word(data, start + 8, end)
-            if start + 12 <= end:
-                for bits in _MIX_TURNS:
-                    a, b, c = b, (c + b) & _MASK, ((a - c) ^ _turn(c, bits)) & _MASK
-        for bits in _FINAL_TURNS:
-            a, b, c = b, ((c ^ b) - _turn(b, bits)) & _MASK, a
-        hashes[i] = b
-
-
-def _hashes(strings: Strings) -> Array:
-    hashes = np.empty(len(strings.starts), np.int64)
-    _hash(*strings, hashes)
-    return hashes
 
 
 def read(data: Array, start: int, count: int) -> Strings:
@@ -80,7 +42,7 @@ def read(data: Array, start: int, count: int) -> Strings:
     hashes, offsets = at[first_bucket + 4 * np.arange(4 * count)].reshape(-1, 2).T
     is_used = offsets > 0
     stored = np.sort(offsets[is_used].astype(np.int64) << 32 | hashes[is_used])
-    expect(np.array_equal(stored, records << 32 | _hashes(strings)), "name: its hash differs")
+    expect(np.array_equal(stored, records << 32 | lookup3(strings)), "name: its hash differs")
     return strings
 
 
@@ -100,7 +62,7 @@ def _fill(
 
 
 def write(strings: Strings) -> bytes:
-    hashes, sizes = _hashes(strings), strings.ends - strings.starts + 1
+    hashes, sizes = lookup3(strings), strings.ends - strings.starts + 1
     bounds = _FIRST_RECORD + offsets_of(8 + sizes)
     records, end = bounds[:-1], int(bounds[-1])
     table_sizes = 2 * np.bincount(hashes % _N_TABLES, minlength=_N_TABLES)

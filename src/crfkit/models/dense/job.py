@@ -1,12 +1,13 @@
 """Refining one scene: whole where it fits in memory, and otherwise by tiles."""
 
+import copy
 import functools
 import itertools
 import logging
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from crfkit.dense.cells import TOO_WIDE, Stencil
 from crfkit.dense.inference import Convergence, MeanField, Schedule, solve
 from crfkit.dense.intensity import Intensity
 from crfkit.dense.kernels import Term
-from crfkit.dense.layers import Window, corner, extent, middle, whole
+from crfkit.dense.layers import Layers, Window, corner, extent, middle, whole
 from crfkit.dense.memory import Budget, available_memory
 from crfkit.dense.pairwise import Pairwise, is_normalised
 from crfkit.dense.scene import Patch, Scene
@@ -50,7 +51,7 @@ class Job:
         memory: float | None = None,
     ) -> None:
         parameters.check_classes(scene.n_classes)
-        self._scene, self._parameters, self._n_threads = scene, parameters, n_threads
+        self.scene, self._parameters, self._n_threads = scene, parameters, n_threads
         self._schedule = Schedule(
             parameters.iterations,
             parameters.tolerance,
@@ -70,11 +71,9 @@ class Job:
         self._reports: list[tuple[int, Convergence]] = []
 
     def _per_axis(self, name: str, sizes: Any, least: int) -> list[int]:
-        listed = list(sizes) if np.ndim(sizes) else [sizes] * len(self._scene.shape)
-        if len(listed) != len(self._scene.shape):
-            raise InputError(
-                f"{name} must be one number or {len(self._scene.shape)}, not {sizes!r}"
-            )
+        listed = list(sizes) if np.ndim(sizes) else [sizes] * len(self.scene.shape)
+        if len(listed) != len(self.scene.shape):
+            raise InputError(f"{name} must be one number or {len(self.scene.shape)}, not {sizes!r}")
         return [whole_number(name, size, least, 2**31) for size in listed]
 
     @property
@@ -90,19 +89,30 @@ class Job:
 
     def parts(self) -> Iterator[Part]:
         """Results for windows that cover the scene once."""
-        region = whole(self._scene.shape)
+        region = whole(self.scene.shape)
         if self._steps is None:
             result = self._try_whole(region)
             if result:
                 yield Part(region, result.marginals, result.labels)
                 return
             self._memory = self._memory or min(_TILE_BYTES, 0.4 * available_memory())
-        tiling = tiles.Tiling(self._steps, self._context) if self._steps else self._plan()
-        for window, marginals in tiles.blended(region, tiling, self._solve_somehow):
+        for window, marginals in tiles.blended(region, self.tiling(), self.solve):
             yield Part(window, marginals, _labels(marginals))
 
+    def tiling(self) -> tiles.Tiling:
+        if self.scene.positions is not None:
+            raise InputError("a point cloud cannot be tiled")
+        return tiles.Tiling(self._steps, self._context) if self._steps else self._plan()
+
+    def on_layers(self, layers: list[Layers]) -> Self:
+        """A copy for a part of the scene, which keeps what was chosen for the whole."""
+        self._settled()
+        twin = copy.copy(self)
+        twin.scene, twin._reports = self.scene.on_layers(layers), []
+        return twin
+
     def result(self) -> MeanField:
-        scene = self._scene
+        scene = self.scene
         Budget(None).take(4 * scene.n_points * (scene.n_classes + 1))
         parts = self.parts()
         first = next(parts)
@@ -115,14 +125,14 @@ class Job:
         return MeanField(marginals, labels, self.convergence)
 
     def labels(self) -> Array:
-        Budget(None).take(4 * self._scene.n_points)
-        labels = np.empty(self._scene.shape, np.int32)
+        Budget(None).take(4 * self.scene.n_points)
+        labels = np.empty(self.scene.shape, np.int32)
         for part in self.parts():
             labels[part.window] = part.labels
         return labels
 
     def energy(self, labelling: Any, exact: bool | None) -> float:
-        scene, n_threads = self._scene, self._n_threads
+        scene, n_threads = self.scene, self._n_threads
         if self._parameters.stencil:
             raise InputError("the energy is that of all pairs, so it is not given with a window")
         Budget(self._memory).take(scene.n_points * scene.bytes_per_point)
@@ -137,30 +147,30 @@ class Job:
         if self._margins is not None:
             return self._margins
         if stencil := self._parameters.stencil:
-            axes = stencil.per_axis(len(self._scene.shape))
+            axes = stencil.per_axis(len(self.scene.shape))
             return [
                 int(_MARGIN * (radius * dilation + 1) * pool) for radius, pool, dilation in axes
             ]
         terms = self._settled()[1].weights_and_reaches()
         reach = max((reach for weight, reach in terms if weight), default=0)
-        return [math.ceil(min(_MARGIN * reach / step, 2**31)) for step in self._scene.spacing]
+        return [math.ceil(min(_MARGIN * reach / step, 2**31)) for step in self.scene.spacing]
 
     def _settled(self, all_of_it: Patch | None = None) -> tuple[Intensity, Parameters]:
         """What is chosen once for the scene: its scale, and the parameters that follow from it."""
         if self._choices is None:
-            scale = self._scene.intensity(self._parameters.value_range, self._n_threads, all_of_it)
-            self._choices = scale, self._parameters.settled(scale, self._scene.has_scores)
+            scale = self.scene.intensity(self._parameters.value_range, self._n_threads, all_of_it)
+            self._choices = scale, self._parameters.settled(scale, self.scene.has_scores)
         return self._choices
 
     def _terms(self, patch: Patch) -> list[Term]:
-        scene = self._scene
+        scene = self.scene
         scale, parameters = self._settled(patch if patch.valid.shape == scene.shape else None)
         stated = [k for k in parameters.kernels(patch, scale, scene.spacing) if k.weight]
         return kernels.terms(stated, patch.valid, scene.n_classes, patch.origin)
 
     def _try_whole(self, window: Window) -> MeanField | None:
         """None if it does not fit, and could be divided."""
-        scene, budget, n_points = self._scene, Budget(self._memory), math.prod(extent(window))
+        scene, budget, n_points = self.scene, Budget(self._memory), math.prod(extent(window))
         try:
             budget.take(n_points * scene.bytes_per_point)
             budget.less(n_points * (4 * scene.n_classes + 40))  # Know before reading anything.
@@ -186,15 +196,15 @@ class Job:
         self._reports.append((int(np.count_nonzero(valid)), result.convergence))
         return result
 
-    def _solve_somehow(self, window: Window) -> Array:
+    def solve(self, window: Window) -> Array:
         """A tile with far more detail than the plan allowed for is itself tiled."""
         if result := self._try_whole(window):
             return result.marginals
         shape = extent(window)
-        Budget(None).take(4 * self._scene.n_classes * math.prod(shape))
-        marginals = np.empty((self._scene.n_classes, *shape), np.float32)
+        Budget(None).take(4 * self.scene.n_classes * math.prod(shape))
+        marginals = np.empty((self.scene.n_classes, *shape), np.float32)
         tiling = tiles.within(shape, self._context, math.prod(shape) / 2)
-        for inner, values in tiles.blended(window, tiling, self._solve_somehow):
+        for inner, values in tiles.blended(window, tiling, self.solve):
             starts = np.subtract(corner(inner), corner(window))
             marginals[:, *map(slice, starts, starts + extent(inner))] = values
         return marginals
@@ -203,7 +213,7 @@ class Job:
         """A lattice's size depends on the picture, so measure it on a patch from the middle."""
         if stencil := self._parameters.stencil:
             return self._plan_window(stencil)
-        scene, budget = self._scene, Budget(None)
+        scene, budget = self.scene, Budget(None)
         sides = tiles.within(scene.shape, [0] * len(scene.shape), _PROBE_POINTS).steps
         patch = scene.read(middle(scene.shape, sides), self._n_threads)
         Pairwise(self._terms(patch), patch.valid, scene.n_classes, True, self._n_threads, budget)
@@ -213,7 +223,7 @@ class Job:
         return tiles.within(scene.shape, self._context, (self._memory or _TILE_BYTES) / per_point)
 
     def _plan_window(self, stencil: Stencil) -> tiles.Tiling:
-        scene, axes = self._scene, stencil.per_axis(len(self._scene.shape))
+        scene, axes = self.scene, stencil.per_axis(len(self.scene.shape))
         n_tables = 1 if self._parameters.compatibility is None else len(WEIGHTS)
         n_weights = n_tables * math.prod((2 * radius + 1) / pool for radius, pool, _ in axes)
         # Half as much again is for the gaps between a tile's rows.

@@ -43,7 +43,7 @@ class Refiner:
 
     def infer(self, image: Any, probabilities: Any = None, **inputs: Any) -> MeanField:
         """The marginals, the labels and a report on convergence."""
-        return self._job(image, probabilities, **inputs).result()
+        return self.job(image, probabilities, **inputs).result()
 
     def predict_proba(self, image: Any, probabilities: Any = None, **inputs: Any) -> Array:
         """The marginals as (classes, *grid), all 0 where a point is masked."""
@@ -51,7 +51,7 @@ class Refiner:
 
     def predict(self, image: Any, probabilities: Any = None, **inputs: Any) -> Array:
         """Each point's likeliest class, or -1 where it is masked."""
-        return self._job(image, probabilities, **inputs).labels()
+        return self.job(image, probabilities, **inputs).labels()
 
     def energy(
         self,
@@ -63,9 +63,9 @@ class Refiner:
         **inputs: Any,
     ) -> float:
         """E(labelling), as `crfkit.dense.energy` gives it."""
-        return self._job(image, probabilities, **inputs).energy(labelling, exact)
+        return self.job(image, probabilities, **inputs).energy(labelling, exact)
 
-    def _job(
+    def job(
         self,
         image: Any,
         probabilities: Any,

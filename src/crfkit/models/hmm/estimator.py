@@ -8,13 +8,13 @@ from crfkit._native.jit import Array
 from crfkit.errors import InputError
 from crfkit.features.sequences import as_sequences
 from crfkit.models.estimator import TaggerEstimator, delegated
+from crfkit.models.examples import dev_pair
 from crfkit.models.hmm.alphabet import Alphabet
 from crfkit.models.hmm.observations import Form
 from crfkit.models.hmm.tagger import MarkovTagger, Probabilities
 from crfkit.models.hmm.training import train
 from crfkit.models.labels import as_labelled
 from crfkit.models.settings import MarkovSettings
-from crfkit.models.training import Training
 
 
 def _distributions(name: str, values: Any, *shape: int) -> Array:
@@ -90,7 +90,11 @@ class HMM(TaggerEstimator):
         self, X: Any, y: Any = None, sample_weight: Any = None, X_dev: Any = None, y_dev: Any = None
     ) -> Self:
         """Estimate the probabilities. With `X_dev` and `y_dev`, keep Baum-Welch's best step."""
-        return super().fit(X, y, sample_weight, X_dev, y_dev)
+        settings, earlier = (
+            self._settings(MarkovSettings),
+            self._starting_model(MarkovTagger, "hmm"),
+        )
+        return self._keep(train(settings, X, y, sample_weight, dev_pair(X_dev, y_dev), earlier))
 
     def set_probabilities(
         self, start: Any, transitions: Any, emissions: Any, symbols: Any = None, labels: Any = None
@@ -138,7 +142,3 @@ class HMM(TaggerEstimator):
     def symbols_(self) -> list[Any]:
         symbols = self._fitted().alphabets[0].symbols.strings.tolist()
         return list(map(int, symbols) if self._fitted().form.kind == "integers" else symbols)
-
-    def _train(self, X: Any, y: Any, sample_weight: Any, dev: tuple[Any, Any] | None) -> Training:
-        earlier = self._starting_model(MarkovTagger, "hmm")
-        return train(self._settings(MarkovSettings), X, y, sample_weight, dev, earlier)

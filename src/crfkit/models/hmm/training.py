@@ -262,7 +262,7 @@ def train(
     examples = _examples(settings, X, y, sample_weight, earlier)
     learner, names = _Learner(settings, examples, earlier), examples.gold.names
     if examples.allowed:
-        check_legal(examples, learner.legal)
+        check_legal(examples.gold, examples.allowed, learner.legal)
     limit = settings.max_iterations or _STEPS
     if examples.allowed and not (dev or settings.max_iterations):
         limit = _helpful_steps(settings, examples)

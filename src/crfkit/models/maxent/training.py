@@ -11,6 +11,7 @@ from crfkit.models.design import Design
 from crfkit.models.labels import Labelled
 from crfkit.models.linear_tagger import LinearTagger
 from crfkit.models.maxent.classifier import as_pieces, naming_items
+from crfkit.models.objective import LocalCorpus
 from crfkit.models.schemes import Label
 from crfkit.models.settings import Settings
 from crfkit.models.training import Training, solve
@@ -44,7 +45,8 @@ def train(settings: Settings, X: Any, names: list[Label], ids: Array, weights: A
         means[:] = np.einsum("i,ij->j", weights / weights.sum(), vectors)
         vectors -= means
     features = data.features._replace(offsets=np.arange(len(ids) + 1, dtype=np.int64))
-    training = solve(settings, design, data._replace(features=features, weights=weights))
+    data = data._replace(features=features, weights=weights)
+    training = solve(settings, design, LocalCorpus.of(design, data))
     tagger = training.tagger
     assert isinstance(tagger, LinearTagger)
     tagger.weights.intercept[:] -= means.astype(np.float64) @ tagger.weights.vectors

@@ -12,7 +12,6 @@ The model is the average of the weights after every sequence. A `Variant` can le
 for sqrt(n), or add a slack to passive-aggressive's divisor.
 """
 
-import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,17 +19,20 @@ import numpy as np
 
 from crfkit._native.jit import Array, kernel, step
 from crfkit._native.products import add_product
+from crfkit._native.store import Store
 from crfkit._native.vectors import Tile, aligned_empty
 from crfkit.chain.paths import add_boundaries, path_scores, viterbi
 from crfkit.features.linear import Plan, apply_plan
-from crfkit.models.design import Design, Encoded
-from crfkit.models.objective import Piece, make_pieces
+from crfkit.models.design import Design
+from crfkit.models.objective import LocalCorpus
+from crfkit.models.pieces import Piece, make_pieces
 from crfkit.models.problem import Problem
 from crfkit.models.settings import Settings
 from crfkit.models.weights import Momentum
-from crfkit.optimize import Iterate
+from crfkit.optimize import Iterate, Snapshot
 
 _WATCH, _PERCEPTRON, _PASSIVE_AGGRESSIVE, _AROW = range(4)
+_SAVED = ("table", "variances", "sums")
 _RULES = {"ap": _PERCEPTRON, "pa": _PASSIVE_AGGRESSIVE, "arow": _AROW}
 
 
@@ -209,9 +211,11 @@ def _learn(
     return total
 
 
-def _by_token(plan: Plan, row_size: int) -> tuple[Array, ...]:
+def _by_token(plan: Plan, row_size: int, store: Store) -> tuple[Array, ...]:
     """The plan, and where each token's pairs start."""
-    return *plan, (plan.cells // row_size).searchsorted(np.arange(len(plan.row_offsets)))
+    return *plan, store.keep(
+        (plan.cells // row_size).searchsorted(np.arange(len(plan.row_offsets)))
+    )
 
 
 def _perceptron_step(design: Design) -> float:
@@ -224,46 +228,61 @@ def _perceptron_step(design: Design) -> float:
 
 
 class _Learner:
-    def __init__(self, problem: Problem, data: Encoded, settings: Settings) -> None:
+    def __init__(self, problem: Problem, corpus: LocalCorpus, settings: Settings) -> None:
         self._problem, (slack, is_sensitive, self._is_averaged) = problem, settings.variant
         self._limits = float(settings.aggressiveness), float(slack), 0.5 * is_sensitive
-        self._random, scorer = np.random.default_rng(settings.random_state), problem.scorer
+        self._random, self._pieces = np.random.default_rng(settings.random_state), list[Piece]()
+        self._scorer, self._table, self._slots = scorer, _, slots = problem.whole_table
         # Shuffled once here, then the pieces and each one's sequences are shuffled in every epoch.
-        data = data.take(self._random.permutation(len(data.weights)))
-        self._pieces = make_pieces(problem, data, scorer.split(data.features), problem.n_threads)
-        self._inputs = list(map(self._inputs_of, self._pieces))
-        self._table = scorer.view(aligned_empty((scorer.size,)))
-        self._table.flat[:] = problem.table.flat
+        for data in corpus.shuffled(self._random):
+            self._pieces += make_pieces(
+                "crf", scorer, data, scorer.split(data.features), corpus.store
+            )
+        self._inputs = [self._inputs_of(piece, corpus.store) for piece in self._pieces]
         variances, difference = np.zeros((2, scorer.size), np.float32)
         self._step = _perceptron_step(problem.design)
         first = {"ap": self._step, "pa": 1, "arow": settings.variance}
-        variances[problem.slots] = first[settings.algorithm]
+        variances[slots] = first[settings.algorithm]
         self._sums = np.zeros(scorer.size)
         """Each change times the sequences before it, which is what the average lacks."""
         self._state = self._table.flat, variances, difference, self._sums
-        self._clock, self._first_variance = 0, variances[problem.slots]
+        self._clock, self._first_variance = 0, variances[slots]
         if momentum := problem.design.momentum:
-            lead, self._clock = problem.table_of(momentum.lead), momentum.n_sequences
-            self._table.flat[problem.slots] += lead
-            self._sums[problem.slots] = lead * float(self._clock)
-            variances[problem.slots] /= 1 + self._first_variance * problem.table_of(
-                momentum.certainty
-            )
+            lead, self._clock = problem.free_part(momentum.lead), momentum.n_sequences
+            self._table.flat[slots] += lead
+            self._sums[slots] = lead * float(self._clock)
+            variances[slots] /= 1 + self._first_variance * problem.free_part(momentum.certainty)
+
+    def state(self) -> dict[str, Any]:
+        plain = {"clock": self._clock, "random": self._random.bit_generator.state}
+        return plain | dict(zip(_SAVED, self._arrays(), strict=True))
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._clock, self._random.bit_generator.state = state["clock"], state["random"]
+        for name, array in zip(_SAVED, self._arrays(), strict=True):
+            array[:] = state[name]
+
+    def _arrays(self) -> tuple[Array, ...]:
+        return (
+            self._table.flat,
+            self._state[1],
+            self._sums.view(np.uint32),
+        )  # Files hold no float64.
 
     def momentum(self) -> Momentum:
         problem = self._problem
-        certainty = 1 / self._state[1][problem.slots] - 1 / self._first_variance
+        certainty = 1 / self._state[1][self._slots] - 1 / self._first_variance
         return Momentum(
             problem.named(self._lead()), problem.named(certainty), self._clock, self._step
         )
 
     def _lead(self) -> Array:
-        return np.asarray(self._sums[self._problem.slots] / max(self._clock, 1), np.float32)
+        return np.asarray(self._sums[self._slots] / max(self._clock, 1), np.float32)
 
     def epoch(self, rule: int) -> float:
         flat, base, start, end, transitions, vectors, _ = self._table
         table = flat, base, start, end, transitions.ravel(), vectors
-        scorer, total = self._problem.scorer, 0.0
+        scorer, total = self._scorer, 0.0
         cells, work = tuple(scorer.dense_slots()), self._work()
         for index in self._random.permutation(len(self._pieces)).tolist():
             chunk, labels, weights, _ = self._pieces[index]
@@ -289,14 +308,14 @@ class _Learner:
         latest = self._problem.weights_in(self._table.flat)
         return latest - self._lead() if self._is_averaged else latest
 
-    def _inputs_of(self, piece: Piece) -> tuple[Any, ...]:
-        (_, states, edges, vectors), scorer = piece.chunk, self._problem.scorer
-        steps = _by_token(edges or Plan.empty(0), scorer.width * scorer.n_labels)
-        return _by_token(states, scorer.width), steps, vectors, edges is not None
+    def _inputs_of(self, piece: Piece, store: Store) -> tuple[Any, ...]:
+        (_, states, edges, vectors), scorer = piece.chunk, self._scorer
+        steps = _by_token(edges or Plan.empty(0), scorer.width * scorer.n_labels, store)
+        return _by_token(states, scorer.width, store), steps, vectors, edges is not None
 
     def _work(self) -> tuple[Array, ...]:
         """Room for the largest piece."""
-        scorer, chunks = self._problem.scorer, [piece.chunk for piece in self._pieces]
+        scorer, chunks = self._scorer, [piece.chunk for piece in self._pieces]
         n_tokens = max(2, *(len(chunk.vectors) for chunk in chunks))
         emissions, prefixes = aligned_empty((2, n_tokens, scorer.width))
         steps = self._table.transitions[None]
@@ -312,17 +331,20 @@ class _Learner:
         return *scores, np.empty(n_tokens, np.int32), np.empty(room, np.uint32), np.empty(room)
 
 
-def learn(problem: Problem, data: Encoded, settings: Settings) -> Iterator[Iterate]:
+def learn(
+    problem: Problem, corpus: LocalCorpus, settings: Settings, snapshot: Snapshot
+) -> Iterator[Iterate]:
     """Yield the first weights, then each epoch's.
 
     The objective is the number of wrong labels that the epoch met.
     """
-    learner = _Learner(problem, data, settings)
-    del data
-    for epoch in itertools.count():
-        n_wrong = learner.epoch(_RULES[settings.algorithm] if epoch else _WATCH)
-        weights = learner.average()
-        problem.set_weights(weights)
-        if epoch and problem.design.is_partial:
+    learner = _Learner(problem, corpus, settings)
+    if saved := snapshot.exchange(learner.state):
+        learner.restore(saved)
+    n_wrong = saved["objectives"][-1] if saved else learner.epoch(_WATCH)
+    yield Iterate(learner.average(), n_wrong)
+    while True:
+        n_wrong = learner.epoch(_RULES[settings.algorithm])
+        if problem.design.is_partial:
             problem.momentum = learner.momentum()
-        yield Iterate(weights, n_wrong)
+        yield Iterate(learner.average(), n_wrong)

@@ -13,11 +13,11 @@ import numpy as np
 from crfkit._native.jit import Array, kernel
 from crfkit._native.vectors import Tile, aligned_empty, at, filled, lanes, load, store
 from crfkit.features.encoded import split_sequences
-from crfkit.models.design import Encoded
-from crfkit.models.objective import Piece, add_gradient, make_pieces
+from crfkit.models.objective import LocalCorpus
+from crfkit.models.pieces import Piece, add_gradient, make_pieces
 from crfkit.models.problem import Problem
 from crfkit.models.settings import Settings
-from crfkit.optimize import Iterate, penalty
+from crfkit.optimize import Iterate, Snapshot, penalty
 
 _STEP_TOKENS = 256  # With fewer, calling the kernels takes longer than running them.
 _FEWEST_STEPS = 64
@@ -58,41 +58,43 @@ def _shrink(l1: np.float32, l2: np.float32, rates: Array, origin: Array, table: 
 
 
 class _Descent:
-    def __init__(self, problem: Problem, data: Encoded, random: np.random.Generator) -> None:
-        data = data.take(random.permutation(len(data.weights)))
-        size = min(_STEP_TOKENS, max(len(data.labels) // _FEWEST_STEPS, 1))
-        runs = split_sequences(data.features.offsets, size)
-        self.pieces = make_pieces(problem, data, runs, n_threads=1)
-        self._problem, scorer = problem, problem.scorer
+    def __init__(self, problem: Problem, corpus: LocalCorpus, random: np.random.Generator) -> None:
+        self._kind, (scorer, self.table, slots) = problem.design.kind, problem.whole_table
+        (n_sequences, n_tokens, *_), weight, *_ = corpus.tally.totals
+        size = min(_STEP_TOKENS, max(n_tokens // _FEWEST_STEPS, 1))
+        self._scorer, self.pieces = scorer, list[Piece]()
+        for data in corpus.shuffled(random):
+            runs = split_sequences(data.features.offsets, size)
+            self.pieces += make_pieces(self._kind, scorer, data, runs, corpus.store)
         tables = aligned_empty((3, scorer.size))
         tables.fill(0)
         self._rates, self._origin, self._gradient = tables[0], tables[1], scorer.view(tables[2])
-        self._rates[problem.slots] = problem.scale**2 / data.weights.mean()
+        self._rates[slots] = problem.scale**2 / (weight / n_sequences)
         if problem.origin is not None:
-            self._origin[problem.slots] = problem.origin
+            self._origin[slots] = problem.origin
         dense = np.arange(scorer.n_dense, dtype=np.uint32)
         n_in_rows = scorer.n_dense // scorer.width * scorer.width
         self._dense = dense[: n_in_rows : scorer.width].copy(), dense[n_in_rows:], scorer.width
 
     def step(self, piece: Piece, rate: float) -> float:
-        problem, (_, states, edges, _) = self._problem, piece.chunk
-        loss, width = add_gradient(problem, piece, self._gradient), problem.scorer.width
-        tables = self._rates, self._gradient.flat, problem.table.flat
+        scorer, (_, states, edges, _) = self._scorer, piece.chunk
+        loss = add_gradient(self._kind, scorer, self.table, piece, self._gradient)
+        tables, width = (self._rates, self._gradient.flat, self.table.flat), scorer.width
         touched = [self._dense, (states.rows, states.slots, width)]
         if edges:
-            touched.append((edges.rows, edges.slots, width * problem.scorer.n_labels))
+            touched.append((edges.rows, edges.slots, width * scorer.n_labels))
         for rows, slots, row_size in touched:
-            _move(rows, slots, row_size, np.float32(rate), *tables, problem.scorer.tile)
+            _move(rows, slots, row_size, np.float32(rate), *tables, scorer.tile)
         return loss
 
     def penalise(self, settings: Settings, share: float) -> None:
         """`share` is the sum of the rates since the last call, over the steps of an epoch."""
         l1, l2 = np.float32(share * settings.c1), np.float32(2 * share * settings.c2)
-        _shrink(l1, l2, self._rates, self._origin, self._problem.table.flat)
+        _shrink(l1, l2, self._rates, self._origin, self.table.flat)
 
     def best_rate(self) -> float:
         """The power of 2 that meets the least loss on the first steps."""
-        table = self._problem.table.flat
+        table = self.table.flat
         first = table.copy()
 
         def trial(rate: float) -> float:
@@ -109,20 +111,28 @@ class _Descent:
         return rate
 
 
-def descend(problem: Problem, data: Encoded, settings: Settings, epochs: int) -> Iterator[Iterate]:
+def descend(
+    problem: Problem, corpus: LocalCorpus, settings: Settings, epochs: int, snapshot: Snapshot
+) -> Iterator[Iterate]:
     """Yield the first weights, then each epoch's. The rate falls in a straight line to 0.
 
     The objective is the loss as the epoch met it, plus the penalties at its end.
     """
     random = np.random.default_rng(settings.random_state)
-    descent = _Descent(problem, data, random)
-    del data
-    peak, n_steps = descent.best_rate(), len(descent.pieces)
-    for epoch in range(epochs + 1):
+    descent = _Descent(problem, corpus, random)
+    peak, n_steps, table = descent.best_rate(), len(descent.pieces), descent.table.flat
+    epoch, first = 0, 0
+    if saved := snapshot.exchange(
+        lambda: {"table": table, "epoch": epoch, "random": random.bit_generator.state}
+    ):
+        table[:], random.bit_generator.state = saved["table"], saved["random"]
+        epoch, first = saved["epoch"], saved["epoch"] + 1
+        yield Iterate(problem.weights_in(table), saved["objectives"][-1])
+    for epoch in range(first, epochs + 1):
         rates = peak * (1 - (epoch - 1 + np.arange(n_steps) / n_steps) / epochs) * (epoch > 0)
         steps, loss = np.column_stack([random.permutation(n_steps), rates]), 0.0
         for part in np.array_split(steps, min(_PENALTY_STEPS, n_steps)):
             loss += sum(descent.step(descent.pieces[int(i)], rate) for i, rate in part.tolist())
             descent.penalise(settings, part[:, 1].sum() / n_steps)
-        weights = problem.weights_in(problem.table.flat)
+        weights = problem.weights_in(table)
         yield Iterate(weights, loss + penalty(weights, settings.c1, settings.c2))

@@ -1,10 +1,10 @@
 """The BiLSTM-CRF as a scikit-learn estimator."""
 
-from typing import Any
+from typing import Any, Self
 
 from crfkit.models.estimator import TaggerEstimator
+from crfkit.models.examples import dev_pair
 from crfkit.models.settings import NetworkSettings, VectorSource
-from crfkit.models.training import Training
 from crfkit.nn.bilstm.training import train
 
 
@@ -72,5 +72,9 @@ class BiLSTMTagger(TaggerEstimator):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    def _train(self, X: Any, y: Any, sample_weight: Any, dev: tuple[Any, Any] | None) -> Training:
-        return train(self._settings(NetworkSettings), X, y, sample_weight, dev)
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, X_dev: Any = None, y_dev: Any = None
+    ) -> Self:
+        """Learn the weights. With `X_dev` and `y_dev`, keep those that score best there."""
+        settings, dev = self._settings(NetworkSettings), dev_pair(X_dev, y_dev)
+        return self._keep(train(settings, X, y, sample_weight, dev))
