@@ -21,6 +21,7 @@ import migration
 import numpy as np
 import peers
 import pycrfsuite
+import scale
 import sklearn_crfsuite
 from measure import compare, compare_rates, process, row, timed
 
@@ -199,7 +200,7 @@ def main(data, *names):
     data = Path(data).resolve()
     others = [
         job
-        for module in (family, graphs, dense, layer, image_layers, migration)
+        for module in (family, graphs, dense, layer, image_layers, migration, scale)
         for job in module.JOBS
     ]
     jobs = {job.__name__: job for job in [*JOBS, *others]}

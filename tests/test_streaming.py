@@ -60,7 +60,6 @@ def tokens_of(kind, X):
             "min_count": st.just(3),
             "all_possible_states": st.just(True),
             "buckets": st.just(50),
-            "c1": st.just(0.1),
             "n_jobs": st.sampled_from([1, 3]),
             "memory": st.sampled_from([0, 20_000]),
             "forbidden_transitions": st.just([("B-FOOD", "B-AMOUNT")]),

@@ -1,8 +1,10 @@
 """Keeping arrays in memory up to a budget, and past it in temporary files that are mapped."""
 
 import contextlib
+import ctypes
 import math
 import mmap
+import platform
 import tempfile
 import threading
 import weakref
@@ -53,6 +55,11 @@ class Store:
             node = node._make(map(self.keep, node))
         result: Tree = node
         return result
+
+    def tidy(self) -> None:
+        """Once data is past the budget, return to the system what glibc holds of freed arrays."""
+        if self._file and platform.libc_ver()[0] == "glibc":
+            ctypes.CDLL(None).malloc_trim(0)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Store, (self.budget,)

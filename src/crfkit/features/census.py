@@ -7,10 +7,11 @@ import numpy as np
 from crfkit._native.jit import Array, kernel
 from crfkit._native.offsets import offsets_of
 from crfkit._native.store import grown
+from crfkit._native.vectors import at, prefetch
 from crfkit.features.encoded import Occurrences
 from crfkit.features.support import Support, check_size
 
-_NEXT, _OUTPUT, _COUNT = range(3)
+_AHEAD = 16
 _MOST = 2**31 - 1
 
 
@@ -106,73 +107,83 @@ def take_census(
 
 
 @kernel
-def _link(
+def _merge(
     ids: Array,
     offsets: Array,
     outputs: Array,
     counts: Array,
-    heads: Array,
-    nodes: Array,
-    n_nodes: int,
+    first: int,
+    lists: Array,
+    pool: Array,
+    n_used: int,
     seen: Array,
-) -> int:
-    """Add pairs to each attribute's linked list, which ends at node 0. Return `n_nodes`."""
-    for attribute in range(len(ids)):
-        node = heads[ids[attribute]]
-        while node:
-            seen[nodes[node, _OUTPUT], 0], seen[nodes[node, _OUTPUT], 1] = attribute + 1, node
-            node = nodes[node, _NEXT]
+) -> tuple[int, int]:
+    """Add pairs from attribute `first` on, until `pool` may be full. Return where, and `n_used`.
+
+    An attribute's list is (start, size) in `pool`, whose rows are (output, count). It has room up
+    to the next power of 2, and moves to the pool's end when that is full.
+    """
+    last = len(ids) - 1
+    for attribute in range(first, len(ids)):
+        prefetch(lists, (ids[min(attribute + 2 * _AHEAD, last)], 0))
+        prefetch(pool, (at(lists, (ids[min(attribute + _AHEAD, last)], 0)), 0))
+        start, size = np.int64(lists[ids[attribute], 0]), np.int64(lists[ids[attribute], 1])
+        if n_used + 4 * (size + offsets[attribute + 1] - offsets[attribute]) > len(pool):
+            return attribute, n_used
+        for place in range(size):
+            seen[pool[start + place, 0], 0], seen[pool[start + place, 0], 1] = attribute + 1, place
         for i in range(offsets[attribute], offsets[attribute + 1]):
-            node = seen[outputs[i], 1]
+            place = seen[outputs[i], 1]
             if seen[outputs[i], 0] != attribute + 1:
-                node, n_nodes = n_nodes, n_nodes + 1
-                nodes[node, _NEXT], nodes[node, _OUTPUT] = heads[ids[attribute]], outputs[i]
-                heads[ids[attribute]] = node
-            nodes[node, _COUNT] = min(nodes[node, _COUNT] + counts[i], _MOST)
-    return n_nodes
+                if size & (size - 1) == 0:
+                    for row in range(size if start + size < n_used else 0):
+                        pool[n_used + row, 0] = pool[start + row, 0]
+                        pool[n_used + row, 1] = pool[start + row, 1]
+                    start = start if size and start + size == n_used else n_used
+                    n_used = start + max(2 * size, 1)
+                place, size = size, size + 1
+                pool[start + place, 0] = outputs[i]
+            pool[start + place, 1] = min(pool[start + place, 1] + counts[i], _MOST)
+        lists[ids[attribute], 0], lists[ids[attribute], 1] = start, size
+    return len(ids), n_used
 
 
 @kernel
-def _unlink(heads: Array, nodes: Array, offsets: Array, outputs: Array, counts: Array) -> None:
-    """Lists run from the latest pair, so filling backwards restores the order of arrival."""
-    position = offsets[-1] = len(outputs)
-    for attribute in range(len(heads) - 1, -1, -1):
-        node = heads[attribute]
-        while node:
-            position -= 1
-            outputs[position], counts[position] = nodes[node, _OUTPUT], nodes[node, _COUNT]
-            node = nodes[node, _NEXT]
-        offsets[attribute] = position
+def _pack(lists: Array, pool: Array, offsets: Array, outputs: Array, counts: Array) -> None:
+    for attribute in range(len(lists)):
+        for place in range(lists[attribute, 1]):
+            row, i = lists[attribute, 0] + place, offsets[attribute] + place
+            outputs[i], counts[i] = pool[row, 0], pool[row, 1]
 
 
 class CensusSum:
-    """Its size is that of the distinct pairs, however many censuses are added."""
+    """Its size follows the number of distinct pairs, however many censuses are added."""
 
     def __init__(self, n_outputs: int) -> None:
-        self._heads, self._nodes = np.zeros(0, np.int32), np.zeros((1, 3), np.int32)
-        self._moments, self._n_nodes, self._n_outputs = np.zeros((0, 1), np.float32), 1, n_outputs
+        self._lists, self._pool = np.zeros((0, 2), np.uint32), np.zeros((1, 2), np.int32)
+        self._moments, self._n_used, self._n_outputs = np.zeros((0, 1), np.float32), 0, n_outputs
 
     def add(self, census: Census, ids: Array) -> None:
         """`ids` are the numbers, in the sum, of its attributes."""
-        n_attributes, n_pairs = int(ids.max(initial=-1)) + 1, len(census.pair_counts)
-        check_size(self._n_nodes)
-        self._heads = grown(self._heads, n_attributes)
-        self._nodes = grown(self._nodes, self._n_nodes + n_pairs)
-        seen, pairs = (
-            np.zeros((self._n_outputs, 2), np.int32),
-            (*census.observed, census.pair_counts),
-        )
-        self._n_nodes = _link(ids, *pairs, self._heads, self._nodes, self._n_nodes, seen)
+        n_attributes, done = int(ids.max(initial=-1)) + 1, 0
+        self._lists = grown(self._lists, n_attributes)
+        seen = np.zeros((self._n_outputs, 2), np.int32)
+        pairs = ids, *census.observed, census.pair_counts
+        while True:
+            done, self._n_used = _merge(*pairs, done, self._lists, self._pool, self._n_used, seen)
+            if done == len(ids):
+                break
+            check_size(self._n_used // 2)
+            self._pool = grown(self._pool, len(self._pool) + len(census.pair_counts))
         if census.moments.shape[1] > self._moments.shape[1]:
             self._moments = self._moments.repeat(4, axis=1)
         self._moments = grown(self._moments, n_attributes)
         self._moments[ids] += census.moments
 
     def total(self, n_attributes: int) -> Census:
-        offsets = np.empty(n_attributes + 1, np.int64)
-        outputs, counts = (np.empty(self._n_nodes - 1, np.int32) for _ in range(2))
-        _unlink(
-            grown(self._heads, n_attributes)[:n_attributes], self._nodes, offsets, outputs, counts
-        )
+        lists = grown(self._lists, n_attributes)[:n_attributes]
+        offsets = offsets_of(lists[:, 1])
+        outputs, counts = (np.empty(offsets[-1], np.int32) for _ in range(2))
+        _pack(lists, self._pool, offsets, outputs, counts)
         moments = grown(self._moments, n_attributes)[:n_attributes]
         return Census(Support(offsets, outputs), counts, moments)

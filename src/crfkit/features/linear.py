@@ -16,7 +16,7 @@ from crfkit.features.encoded import ALL_ONES, Occurrences
 from crfkit.features.support import Support, check_size
 
 _IS_ROW = -1
-_ROW_WORTH = 8  # A row pays once its pairs would be applied this many times for each of its cells.
+_ROW_WORTH = 4  # A row pays once its pairs would be applied this many times for each of its cells.
 
 
 class Plan(NamedTuple):

@@ -62,7 +62,7 @@ class Settings:
     patience: int = 20
     random_state: int = 0
     buckets: int | None = None
-    memory: float = 5e8
+    memory: float = 2.5e8
     n_jobs: int | None = None
     verbose: bool = False
 

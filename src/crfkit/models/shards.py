@@ -78,6 +78,7 @@ class Shards:
         while parts:
             group = [parts.pop() for _ in range(min(n_threads, len(parts)))]
             self._waves.append(self._wave(layout, self._divided(group), store))
+        store.tidy()
 
     def __call__(self, values: Array, gradient: Array) -> float:
         """Return the loss under the free weights' `values`, and fill `gradient`."""

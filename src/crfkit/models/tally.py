@@ -100,5 +100,6 @@ def add_up(
         totals = Totals._make(map(np.add, totals, tally.totals)) if totals else tally.totals
     assert totals
     table.park(store)
+    store.tidy()
     sums = states.total(len(table)), edges.total(len(table)) if has_edges else None
     return numbers, store.keep(Tally(*sums, totals))

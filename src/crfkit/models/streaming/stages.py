@@ -161,5 +161,6 @@ def encode(raw: Raw, plan: Plan, table: StringTable, n_threads: int) -> LocalCor
                 encoded.append(data)
                 yield names, tally
 
+    store.tidy()
     numbers, tally = add_up(tallies(), table, n_labels, store)
     return LocalCorpus(list(map(Part, encoded, numbers)), tally, store)
