@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import corpora
 import numpy as np
@@ -61,11 +62,12 @@ def watched(*command):
 
 def fit(path, iterations=ITERATIONS, client=None, **options):
     """The model, and the clock at each iterate."""
-    clock, minimize = [time.perf_counter()], objective.minimize
+    clock, objectives, minimize = [time.perf_counter()], [], objective.minimize
 
     def timing(*arguments, **more):
         for iterate in minimize(*arguments, **more):
             clock.append(time.perf_counter())
+            objectives.append(float(iterate.value))
             yield iterate
 
     objective.minimize = timing
@@ -78,6 +80,8 @@ def fit(path, iterations=ITERATIONS, client=None, **options):
         "before": seconds[0],
         "iteration": statistics.median(seconds[1:-1]),
         "after": seconds[-1],
+        "total": seconds.sum(),
+        "objectives": objectives,
     }
 
 
@@ -116,26 +120,33 @@ def scale_cluster(data):
 
     options = {"host": "127.0.0.1", "dashboard_address": None, "memory_limit": 0}
     with (
+        mock.patch.dict(os.environ),  # Dask sets OMP_NUM_THREADS to 1, which later jobs would obey.
         LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
         Client(cluster) as client,
     ):
         for each in None, client:
             fit(["train.txt"] * 2, 1, each)
         for work, path in ("0.2 M", "train.txt"), ("2 M", generate("2m.txt", 2 * 10**6)):
-            (here, ours), (there, theirs) = (fit(path, 60, each) for each in (None, client))
-            totals = [
-                own["before"] + 60 * own["iteration"] + own["after"] for own in (ours, theirs)
-            ]
+            (here, ours), (there, theirs) = (
+                fit(path, None, each, n_jobs=1 if each else 2) for each in (None, client)
+            )
+            totals = [own["total"] for own in (ours, theirs)]
             cells = [
                 f"{own['iteration']:.3f} s, {t:.1f} s"
                 for own, t in zip((ours, theirs), totals, strict=True)
             ]
+            gaps = [
+                abs(a / b - 1)
+                for a, b in zip(ours["objectives"], theirs["objectives"], strict=False)
+            ]
             gap = abs(there.objective_ / here.objective_ - 1)
+            steps = f"{len(ours['objectives'])} and {len(theirs['objectives'])} iterations"
             ratios = f"{theirs['iteration'] / ours['iteration']:.2f}x, {totals[1] / totals[0]:.2f}x"
             row(
-                f"{work} tokens, {here.n_weights_:,} weights (objectives {gap:.0e} apart)",
+                f"{work} tokens, {here.n_weights_:,} weights, {steps}",
                 *cells,
                 ratios,
+                f"{max(gaps[:10]):.0e}, {max(gaps):.0e}, {gap:.0e}",
             )
 
 
