@@ -68,6 +68,14 @@ def test_baum_welch_reads_words_alone(run, ingredients):
     assert crfkit.load("m").log_likelihood(ingredients[2]).sum() == expected.score(ingredients[2])
     run("train new.txt -o m2 --warm-start m --unlabelled")
     assert set(last_column(run("tag m2 new.txt"))) <= set("012")
+    run("train new.txt new.txt -o m3 --model hmm --states 3")
+    assert set(last_column(run("tag m3 test.txt"))) <= set("012")
+
+
+def test_baum_welch_goes_on_from_several_columns(run):
+    run("train x -o m --model hmm", x="a p A\nb q B\n\nb q B\na p A\n")
+    run("train y -o m2 --warm-start m --unlabelled", y="a p\nb q\nb q\n")
+    assert last_column(run("tag m2 y")) == ["A", "B", "B"]
 
 
 def test_segmentation_from_text_or_conllu(run, tmp_path):

@@ -79,6 +79,16 @@ def test_the_commands_and_their_faults(client, run):
         CRF(algorithm="ap").fit(TRAIN, client=client)
 
 
+def test_a_name_that_only_this_process_knows(client, tmp_path):
+    with TRAIN.open() as file:
+        name = f"/dev/fd/{file.fileno()}"
+        crf = CRF(max_iterations=2).fit(name, client=client)
+        assert crf.objective_ == pytest.approx(CRF(max_iterations=2).fit(TRAIN).objective_, 1e-5)
+        crf.save(tmp_path / "m")
+        with pytest.raises(InputError, match="only ordinary files"):
+            cluster.tag_files(tmp_path / "m", name, tmp_path, client)
+
+
 def test_tagging_maps_over_a_bag(client, ingredients):
     X, y, X_test, _ = ingredients
     crf, bag = CRF().fit(X, y), dask.bag.from_sequence(X_test, npartitions=3)

@@ -112,8 +112,8 @@ def test_a_forged_file_with_a_good_checksum_is_refused_or_works(saved, tmp_path,
 def test_other_files_are_named_for_what_they_are(saved, tmp_path):
     with pytest.raises(InputError, match="not a crfkit model"):
         load(pickle.dumps({}), tmp_path)
-    with pytest.raises(InputError, match=r"format version 3.*newer crfkit"):
-        load(saved[:8] + b"\3" + saved[9:], tmp_path)
+    with pytest.raises(InputError, match=r"format version 4.*newer crfkit"):
+        load(saved[:8] + b"\4" + saved[9:], tmp_path)
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(crf, tmp_path, monkeypatch):

@@ -144,6 +144,9 @@ def test_faults_deep_in_a_corpus_have_their_place(run):
         ("bad:501: token 0", "bad", record * 500 + record.replace('"a"', "{}")),
         ("bad: this reads as jsonl", "train.txt bad", record),
         ("bad:1: found 3 columns", "train.txt bad", "a b c\n"),
+        ("bad:1: found 3 columns", "train.txt bad --label-column 1", "a b c\n"),
+        ("bad: the output would overwrite an input", "bad --checkpoint bad", good),
+        ("must be an ordinary file", "bad --checkpoint /dev/null", good),
     ):
         with pytest.raises(InputError, match=message):
             run(f"train {command} -o m", bad=text)
@@ -222,6 +225,34 @@ def test_resuming_ends_at_the_same_model(ingredients, tmp_path, monkeypatch, opt
         mend()
     assert fit(**saving) == fit()
     assert not list(tmp_path.iterdir())
+
+
+def test_resuming_refuses_another_dev_set(ingredients, tmp_path, monkeypatch):
+    X, y, *dev = ingredients
+    saving = {"checkpoint": tmp_path / "c", "checkpoint_seconds": 0, "resume": True}
+    kill_after(monkeypatch, 2)
+    with pytest.raises(Killed):
+        CRF().fit(X, y, None, *dev, **saving)
+    for other in [], [X[:20], y[:20]], [[tokens[::-1] for tokens in dev[0]], dev[1]]:
+        with pytest.raises(InputError, match="another run"):
+            CRF().fit(X, y, None, *other, **saving)
+
+
+@pytest.mark.parametrize("kind", ["arrays", "dicts", "nested"])
+def test_a_generator_may_reuse_what_it_yields(kind):
+    X = np.random.default_rng(0).normal(size=(30, 4, 2))
+    y = (X[..., 0] > 0).astype(int)
+
+    def pairs(reuses):
+        for index in range(len(X)):
+            if not (reuses and index):
+                rows, labels, dicts = np.empty((4, 2)), np.empty(4, int), [{} for _ in range(4)]
+            rows[:], labels[:] = X[index], y[index]
+            for token, row in zip(dicts, rows, strict=True):
+                (token.setdefault("n", {}) if kind == "nested" else token)["x"] = float(row[0])
+            yield rows if kind == "arrays" else dicts, labels
+
+    assert CRF().fit(pairs(True)).tagger_.to_bytes() == CRF().fit(pairs(False)).tagger_.to_bytes()
 
 
 def test_a_full_disk_leaves_the_last_checkpoint(run, monkeypatch):

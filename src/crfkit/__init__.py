@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from crfkit._version import __version__ as __version__
 from crfkit.errors import InputError, NoLegalPathError
 
 if TYPE_CHECKING:
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
     from crfkit.views.explanation import explain
     from crfkit.views.report import inspect
 
-__version__ = "0.5.0"
 __all__ = [
     "CRF",
     "HMM",

@@ -298,7 +298,8 @@ def train(
         raise InputError("give only one of --unlabelled and --partial")
     if segment and (partial or not with_labels or scheme != "auto"):
         raise InputError("--segment takes its labels, and their scheme, from the spaces")
-    check_output(output, *corpora, dev, Path(template) if template else None, vectors)
+    for written in filter(None, (output, checkpoint)):
+        check_output(written, *corpora, dev, Path(template) if template else None, vectors)
     is_streamed = models.OPTIONS[model] >= models.STREAMING and not search
     saver = _checkpoint(output, checkpoint, checkpoint_seconds, resume) if is_streamed else None
     given = Files(corpora, format, encoding, label_column, listed_columns(columns), partial)

@@ -13,6 +13,7 @@ import numpy as np
 from crfkit._native.jit import Array
 from crfkit.dense import tiles
 from crfkit.dense.layers import Layers, Window, extent, whole
+from crfkit.errors import InputError
 from crfkit.models.dense.job import Job
 from crfkit.models.dense.parameters import NAMES, Parameters
 from crfkit.models.dense.refiner import Refiner
@@ -59,6 +60,8 @@ def refine(
     `model` is a fitted or loaded dense CRF, in place of parameters. A tile takes one thread, and at
     most `memory` bytes.
     """
+    if "n_jobs" in options:
+        raise InputError("there is no n_jobs here: Dask gives each tile a thread")
     if model is None:
         model = Refiner(
             Parameters(**{name: options.pop(name) for name in NAMES if name in options})

@@ -10,7 +10,9 @@ import dask
 import dask.bag
 
 from crfkit.errors import InputError
+from crfkit.formats.text import is_shared
 from crfkit.loading import TAGGING, load, load_for
+from crfkit.models.streaming.sources import Files
 from crfkit.models.tagging import FileTagging, outputs_for
 
 _METHODS = (
@@ -50,7 +52,7 @@ def tag(model: Any, sequences: Any, method: str = "predict", **options: Any) -> 
 
 def tag_files(
     model: str | os.PathLike[str],
-    paths: Sequence[str | os.PathLike[str]],
+    paths: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
     folder: str | os.PathLike[str],
     client: Any = None,
     **options: Any,
@@ -59,7 +61,10 @@ def tag_files(
 
     `options` are that command's. The workers must see the same files and folder.
     """
-    tagging, inputs = FileTagging(**options), [Path(path).absolute() for path in paths]
+    tagging, inputs = FileTagging(**options), [path.absolute() for path in Files(paths).listed]
+    for path in inputs:
+        if path.stat() and not is_shared(path):
+            raise InputError(f"{path}: workers can read only ordinary files")
     tagger = load_for(TAGGING, model, 1)
     tagging.check(tagger)
     outputs, shared = outputs_for(inputs, Path(folder).absolute(), Path(model)), _shared(tagger)

@@ -1,6 +1,6 @@
 """How often each attribute occurs, and with which outputs: in some tokens, or summed over many."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -127,7 +127,8 @@ def _merge(
     for attribute in range(first, len(ids)):
         prefetch(lists, (ids[min(attribute + 2 * _AHEAD, last)], 0))
         prefetch(pool, (at(lists, (ids[min(attribute + _AHEAD, last)], 0)), 0))
-        start, size = np.int64(lists[ids[attribute], 0]), np.int64(lists[ids[attribute], 1])
+        start: Any = np.int64(lists[ids[attribute], 0])
+        size: Any = np.int64(lists[ids[attribute], 1])
         if n_used + 4 * (size + offsets[attribute + 1] - offsets[attribute]) > len(pool):
             return attribute, n_used
         for place in range(size):

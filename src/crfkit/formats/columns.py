@@ -79,8 +79,8 @@ class ColumnBlock(TableBlock):
             return self._index(asked.label)
         if trained is None:
             return self.width - 1
-        if self.width == trained.width:
-            return self._index(trained.label or 0)
+        if self.width == trained.width and trained.label is not None:
+            return self._index(trained.label)
         if needed:
             raise self._wrong_width(
                 f"training had {trained.width}, with the label; --label-column names another"
@@ -104,7 +104,8 @@ class ColumnBlock(TableBlock):
                 f"expected one token a line, with at most {trained.width}; --columns chooses others"
             )
         # Count past the label, wherever it is now. The template checks that it gets enough.
-        ranks = [int(c) - (int(c) > int(trained.label or 0)) for c in trained.columns or ()]
+        place = self.width if trained.label is None else int(trained.label)
+        ranks = [int(c) - (int(c) > place) for c in trained.columns or ()]
         present = list(itertools.takewhile(lambda rank: rank < len(others), ranks))
         if not present:
             raise self._wrong_width(f"the model reads column {ranks[0]}, counting from 0")

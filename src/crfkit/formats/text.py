@@ -90,6 +90,13 @@ def check_writable(path: Path) -> None:
         raise InputError(f"{path}: cannot write here: is the folder missing or read-only?")
 
 
+def is_shared(path: Path) -> bool:
+    """Whether another process finds the same file by this name, as it would not for /dev/stdin."""
+    folder = path.absolute().parent.resolve()
+    is_own = folder in (Path("/dev"), Path("/dev/fd")) or folder.is_relative_to("/proc")
+    return path.is_file() and not is_own
+
+
 def check_output(output: Path, *inputs: Path | None) -> None:
     check_writable(output)
     if output.is_file() and any(

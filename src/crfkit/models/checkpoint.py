@@ -7,12 +7,14 @@ import logging
 import mmap
 import time
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from crfkit._native.jit import Array
+from crfkit._version import __version__
 from crfkit.errors import InputError, check_number
 from crfkit.formats.container import read_container, write_container
 from crfkit.formats.text import atomic_path, check_writable
@@ -30,19 +32,24 @@ _FREE_SETTINGS |= {"forbidden_transitions", "pinned_transitions"}  # The layout 
 _log = logging.getLogger("crfkit")
 
 
-def _fingerprint(
-    problem: Problem, settings: Settings, stopping: EarlyStopping[Array] | None
-) -> int:
-    from crfkit import __version__
+def _arrays_in(tree: Any) -> Iterator[Array]:
+    if isinstance(tree, np.ndarray):
+        yield tree
+    elif isinstance(tree, tuple | list):
+        for branch in tree:
+            yield from _arrays_in(branch)
 
+
+def _fingerprint(problem: Problem, settings: Settings, dev: Any) -> int:
     names = {field.name for field in dataclasses.fields(settings)} - _FREE_SETTINGS
     stated = {name: getattr(settings, name) for name in sorted(names)}
     layout, (data, _, ends) = problem.layout, problem.design.encoder.attributes.strings
-    digest = zlib.crc32(repr((__version__, stated, problem.design.labels, bool(stopping))).encode())
+    digest = zlib.crc32(repr((__version__, stated, problem.design.labels)).encode())
     for array in (
         data[: ends.max(initial=0)],
         *(layout.fixed, layout.states.support.outputs, problem.scale, *problem.tally.totals),
         *(problem.tally.states.pair_counts, problem.origin, problem.start),
+        *_arrays_in(dev),
     ):
         digest = digest if array is None else zlib.crc32(np.ascontiguousarray(array).data, digest)
     return digest
@@ -54,6 +61,8 @@ class Checkpoint:
     def __init__(self, path: Path, seconds: float = SECONDS, resumes: bool = False) -> None:
         check_number("checkpoint_seconds", seconds, "1e9")
         check_writable(path)
+        if path.exists() and not path.is_file():
+            raise InputError(f"{path}: a checkpoint must be an ordinary file")
         self._path, self._seconds, self.snapshot = path, seconds, Snapshot()
         # A fixed name, so that what a kill leaves behind is cleared by the next run.
         self._unfinished = path.resolve().with_name(f".{path.name}.tmp")
@@ -65,10 +74,10 @@ class Checkpoint:
             _log.info(f"There is no {path} to resume, so training starts afresh.")
 
     def begin(
-        self, problem: Problem, settings: Settings, stopping: EarlyStopping[Array] | None
+        self, problem: Problem, settings: Settings, stopping: EarlyStopping[Array] | None, dev: Any
     ) -> list[float]:
-        """Restore what was saved, and give the objectives so far."""
-        self._fingerprint = functools.cache(lambda: _fingerprint(problem, settings, stopping))
+        """Restore what was saved, and give the objectives so far. `dev` is encoded."""
+        self._fingerprint = functools.cache(lambda: _fingerprint(problem, settings, dev))
         self._stopping, self._due = stopping, time.monotonic() + self._seconds
         saved, self._saved = self._saved, None
         if not saved:
@@ -76,7 +85,7 @@ class Checkpoint:
         if saved["fingerprint"] != self._fingerprint():
             raise InputError(
                 f"{self._path}: this is the checkpoint of another run. To resume takes the same "
-                "files in the same order, settings, number of workers and version of crfkit"
+                "data in the same order, settings, number of workers and version of crfkit"
             )
         self.snapshot.saved = saved
         if stopping:
@@ -112,4 +121,6 @@ class Checkpoint:
             header, arrays = read_container(data)
             if header.get("model") == "checkpoint":
                 return header | arrays
-        raise InputError(f"{self._path}: this is damaged, or is not a checkpoint: remove it")
+        raise InputError(
+            f"{self._path}: this is damaged, or is not a checkpoint: name another file"
+        )

@@ -100,14 +100,16 @@ def solve(
     checkpoint: Checkpoint | None = None,
 ) -> Training:
     problem, stopping = Problem(design, corpus.tally, settings, corpus.store), None
+    held_out = None
     if dev:
         with dev_examples(*dev, design.labels) as (sequences, gold):
-            predict = problem.predictor(design.encode(sequences, grow=False))
+            held_out = design.encode(sequences, grow=False), gold
+            predict = problem.predictor(held_out[0])
         stopping = EarlyStopping[Array](predict, gold, settings.patience)
     limit, is_online = settings.max_iterations, settings.algorithm != "lbfgs"
     if is_online and not limit:
         limit = 1 if settings.is_partial else EPOCHS
-    resumed = checkpoint.begin(problem, settings, stopping) if checkpoint else []
+    resumed = checkpoint.begin(problem, settings, stopping, held_out) if checkpoint else []
     snapshot = checkpoint.snapshot if checkpoint else Snapshot()
     iterates = iterates_of(problem, corpus, settings, limit, None, snapshot)
     unit = "epoch" if is_online else "iteration"

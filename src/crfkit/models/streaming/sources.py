@@ -8,10 +8,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-from crfkit.errors import InputError
+from crfkit.errors import InputError, plural
 from crfkit.features.sequences import Sequences, as_list, as_sequences, is_sparse
 from crfkit.formats.blocks import Block, Reading
+from crfkit.formats.columns import ColumnBlock
 from crfkit.formats.corpus import STANDARD_INPUT, Expected, display_name, large_blocks
+from crfkit.formats.text import is_shared
 from crfkit.models import files
 from crfkit.models.choices import as_choices
 from crfkit.models.examples import checked_weights
@@ -21,6 +23,7 @@ from crfkit.models.tagger import Tagger
 
 PathName: TypeAlias = str | os.PathLike[str]
 
+_IMMUTABLE = frozenset({str, bytes, int, float, bool, type(None)})
 _BATCH_TOKENS = 8192  # As Python objects, which may take kilobytes each.
 
 
@@ -57,6 +60,8 @@ class FileReader(NamedTuple):
     known: list[Any]
     """Labels whose spelling to follow."""
     with_labels: bool
+    width: int | None
+    """Of the first file, if it has columns."""
 
     def sample(self, block: Block) -> Sample:
         if block.format != self.format and not self.expected.as_words:
@@ -65,6 +70,11 @@ class FileReader(NamedTuple):
             )
         block.is_partial = self.files.partial
         selection = block.select(self.files.asked, self.reading, self.with_labels)
+        if isinstance(block, ColumnBlock) and block.width != self.width:
+            found = plural(block.width, "column")
+            raise InputError(
+                f"{block.place(0, 0)}: found {found}, and {self.width} in the first file"
+            )
         labels = files.labels_in(block, selection, self.known) if self.with_labels else None
         sequences, origin = (
             Sequences(block.offsets, selection.tokens),
@@ -142,13 +152,14 @@ class FileSource(Source):
         block.is_partial = given.partial
         self.reading = files.training_selection(given.asked, block, earlier, with_labels).reading
         given, known = replace(given, paths=paths[index:]), earlier.labels if earlier else []
+        width = block.width if isinstance(block, ColumnBlock) else None
         self._reader = reader = FileReader(
-            given, expected, block.format, self.reading, known, with_labels
+            given, expected, block.format, self.reading, known, with_labels, width
         )
         super().__init__(
             map(reader.sample, itertools.chain([block], blocks, reader.blocks(paths[index + 1 :])))
         )
-        if all(path.is_file() for path in paths):
+        if all(map(is_shared, paths)):
             self.reader = reader._replace(
                 files=replace(given, paths=[p.absolute() for p in given.listed])
             )
@@ -165,7 +176,7 @@ class FileSource(Source):
         return self._reader.expected._replace(attributes=self._reader.format == "crfsuite")
 
     def dev_examples(self, dev: Block) -> tuple[Sequences, Labelled]:
-        (given, _, format, reading, known, _), (sequences, labels, *_) = self._reader, self.first
+        (given, _, format, reading, known, *_), (sequences, labels, *_) = self._reader, self.first
         if labels:
             known = [*known, *(labels if isinstance(labels, Labelled) else labels.labelled).names]
         asked = given.asked if dev.format == format else Reading()
@@ -191,14 +202,26 @@ def _triples(X: Any, y: Any, sample_weight: Any) -> Iterator[tuple[Any, Any, Any
                 raise InputError(f"the {name} end here, before the rest", index)
         pair = row[0] if y is None else row[:2]
         if not isinstance(pair, tuple | list) or len(pair) != 2:
-            raise InputError(
-                f"without y, X must have pairs (tokens, labels), not {pair!r:.40}", index
-            )
+            wanted = "pairs (tokens, labels), or be a list of paths"
+            raise InputError(f"without y, X must have {wanted}, not {pair!r:.40}", index)
         yield pair[0], pair[1], 1 if sample_weight is None else row[-1]
 
 
 def _length(tokens: Any) -> int:
     return int(tokens.shape[0] if is_sparse(tokens) else operator.length_hint(tokens, 1))
+
+
+def _snapshot(item: Any) -> Any:
+    """A generator may go on to change or exhaust what it has yielded. `deepcopy` is too slow."""
+    if isinstance(item, dict):
+        is_flat = _IMMUTABLE.issuperset(map(type, item.values()))
+        return dict(item) if is_flat else {key: _snapshot(value) for key, value in item.items()}
+    if isinstance(item, list | tuple):
+        kind = list if isinstance(item, list) else tuple
+        return kind(item if _IMMUTABLE.issuperset(map(type, item)) else map(_snapshot, item))
+    if isinstance(item, Iterator):
+        return list(map(_snapshot, item))
+    return item.copy() if hasattr(item, "copy") else item
 
 
 def python_samples(X: Any, y: Any, sample_weight: Any) -> Iterator[Sample]:
@@ -207,10 +230,7 @@ def python_samples(X: Any, y: Any, sample_weight: Any) -> Iterator[Sample]:
     while True:
         batch, n_tokens = [], 0
         for tokens, labels, weight in triples:
-            # A generator may go on to change or exhaust what it has yielded.
-            tokens, labels = (
-                list(x) if isinstance(x, list | Iterator) else x for x in (tokens, labels)
-            )
+            tokens, labels = _snapshot(tokens), _snapshot(labels)
             batch.append((tokens, labels, weight))
             n_tokens += _length(tokens)
             if n_tokens >= _BATCH_TOKENS:
