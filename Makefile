@@ -18,7 +18,7 @@ test: .venv/has-test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n 2 --dist loadfile
 
 # linear-crf-torch asks for a PyTorch that is years old.
 benchmark: .venv/has-benchmark

@@ -23,7 +23,7 @@ def unfolded(layer, logits, image):
         return columns.view(*values.shape[:2], side**2, *values.shape[2:])
 
     colours = pooled(image.float()) / layer.log_sigma_beta.exp()
-    steps = pool * (torch.arange(side) - side // 2)
+    steps = pool * (torch.arange(side, device=logits.device) - side // 2)
     squares = (steps[:, None] ** 2 + steps**2).view(-1, 1, 1)
     gaps = (neighbours(colours) - colours[:, :, None]).square().sum(1, keepdim=True)
     inside, table = neighbours(torch.ones_like(colours[:, :1])), 0
@@ -46,7 +46,7 @@ def unfolded(layer, logits, image):
 
 def passes(model, logits, image):
     """A forward pass without gradients, and one with its backward pass."""
-    upstream = 1e-5 * torch.randn(logits.shape)
+    upstream = 1e-5 * torch.randn_like(logits)
 
     def both():
         model(logits.detach().requires_grad_(), image).backward(upstream)

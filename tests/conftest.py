@@ -1,3 +1,4 @@
+import os
 import shutil
 from pathlib import Path
 
@@ -21,6 +22,7 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
 )
 settings.load_profile("seeded")
+os.environ.setdefault("TRITON_INTERPRET", "1")  # Triton reads it when first imported.
 
 ROOT = Path(__file__).parents[1]
 SMALL_PARTS = [

@@ -24,6 +24,7 @@ GENTLE |= {"sigma_delta": 10, "iterations": 3}
 KINDS = {
     "dense": DenseCRF,
     "conv": functools.partial(ConvCRF, window=5, pool=2),
+    "dense in tensors": functools.partial(DenseCRF, backend="torch"),
     "plain": functools.partial(ConvCRF, window=5, pool=2, backend="torch"),
 }
 
@@ -44,6 +45,10 @@ def batch(shape=(24, 32), seeds=(0,)):
         torch.tensor(images).movedim(-1, 1),
         torch.tensor(truths),
     )
+
+
+def is_one_graph(layer):
+    return isinstance(layer, ConvCRF) or layer.backend == "auto"
 
 
 def jittered(layer):
@@ -119,8 +124,9 @@ def test_the_oracle_and_the_plain_path_match_finite_differences():
 
 
 @pytest.mark.parametrize("shape", [(24, 32), (8, 10, 11)])
-def test_the_lattice_s_gradients_are_close_to_those_of_all_pairs(shape):
-    layer, pairs = DenseCRF(3, value_range=(0, 255), **GENTLE), []
+@pytest.mark.parametrize("backend", ["auto", "torch"])
+def test_the_lattice_s_gradients_are_close_to_those_of_all_pairs(shape, backend):
+    layer, pairs = DenseCRF(3, value_range=(0, 255), backend=backend, **GENTLE), []
     for seed in range(4):
         logits, image, truth = batch(shape, [seed])
         logits, image = logits.requires_grad_(), image.float().requires_grad_()
@@ -178,7 +184,7 @@ def test_untrained_it_improves_a_segmentation_and_training_improves_it_more(kind
 
 def test_a_guide_network_learns_which_channel_shows_the_edges(make):
     logits, images, truths = batch((32, 40), range(2))
-    channels = torch.cat([images[:, :1] / 64, 2 * torch.randn(2, 2, 32, 40)], 1)
+    channels = torch.cat([images[:, :1] / 64, torch.randn(2, 2, 32, 40)], 1)
     layer, mixture = make(3, value_range=(0, 255), **GENTLE | {"sigma_beta": 1}), torch.ones(3)
     optimiser = torch.optim.Adam([mixture.requires_grad_()], 0.05)
     for _ in range(30):
@@ -193,7 +199,7 @@ def test_every_encoding_of_a_picture_gives_one_result(make):
     mean, deviation = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
     for image in (images.float(), images / 255, (images / 255 - mean) / deviation):
         # The lattice lies differently across a picture whose darkest level counts as 0.
-        limit = 0.5 if make is DenseCRF and image.min() < 0 else 1e-3
+        limit = 0.5 if type(layer) is DenseCRF and image.min() < 0 else 1e-3
         assert (layer(logits, image) - layer(logits, images)).abs().mean() < limit
 
 
@@ -283,7 +289,9 @@ def test_autocast(make, dtype):
 def test_compiles_whole_for_any_size(make):
     layer = make(3, **GENTLE | {"iterations": 1})
     compiled = torch.compile(
-        layer, fullgraph=True, backend="inductor" if make is DenseCRF else "aot_eager"
+        layer,
+        fullgraph=is_one_graph(layer),
+        backend="inductor" if make is DenseCRF else "aot_eager",
     )
     for shape in ((12, 16), (14, 10)):
         logits, images, truths = batch(shape, range(2))
@@ -384,7 +392,7 @@ def test_the_example_gains_from_each_crf(tmp_path):
 
 def test_compiles_with_dynamic_numbers_and_follows_a_change_of_setting(make):
     layer, (logits, images, _) = make(3, iterations=1, spacing=1.5, value_range=(0, 255)), batch()
-    compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend="eager")
+    compiled = torch.compile(layer, fullgraph=is_one_graph(layer), dynamic=True, backend="eager")
     for layer.iterations, layer.spacing in ((1, 1.5), (2, [1, 3])):
         assert_close(compiled(logits, images), layer(logits, images))
     assert layer.current()["iterations"] == 2

@@ -16,7 +16,7 @@ from crfkit._native.vectors import at, filled, lanes, load, store
 WIDEST = {1: 2.0, 2: 2.0, 3: 4.0}
 """For each number of axes, the largest bandwidth in cells at which this beats the lattice."""
 
-_REACH = 3  # Bandwidths.
+REACH = 3  # Bandwidths.
 _RUN = (0,) * 8
 _SLACK = 64  # A buffer has this much before its values, and twice as much to overrun after them.
 _FEWEST_VALUES = 1 << 17
@@ -88,7 +88,7 @@ def _smooth(
 
 @functools.lru_cache(maxsize=64)
 def _taps(bandwidth: float, size: int, stretch: float) -> Array:
-    radius = min(math.ceil(_REACH * bandwidth), size - 1)
+    radius = min(math.ceil(REACH * bandwidth), size - 1)
     distances = np.arange(-radius, radius + 1) / (bandwidth * stretch)
     taps = np.exp(-(distances**2) / 2, dtype=np.float32)
     return taps[taps > 1e-12]  # Smaller ones lead to subnormal numbers, which are slow.

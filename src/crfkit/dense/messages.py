@@ -15,7 +15,7 @@ from crfkit.dense.memory import Budget
 from crfkit.dense.planes import mix, unmix
 from crfkit.dense.window import WindowFilter
 
-_WIDEST_ON_GRID = 8.0  # Up to here, an exact slope in the bandwidth is worth a slower filter.
+WIDEST_ON_GRID = 8.0  # Up to here, an exact slope in the bandwidth is worth a slower filter.
 _NUDGE = 0.002  # The change in a convolution's log bandwidth that measures its slope.
 
 
@@ -44,7 +44,7 @@ class LatticeMessages:
     def __init__(self, model: Model) -> None:
         spaces, weights, self._coupling, valid, self._n_threads, self._learns_features = model
         self._spaces, gains = list(spaces), list(weights)
-        is_narrow = [not s.values.size and min(s.scales) * _WIDEST_ON_GRID >= 1 for s in spaces]
+        is_narrow = [not s.values.size and min(s.scales) * WIDEST_ON_GRID >= 1 for s in spaces]
         self._on_grid = is_narrow.index(True) if any(is_narrow) else None
         if self._on_grid is not None:
             self._grid_gain = gains.pop(self._on_grid)

@@ -1,20 +1,13 @@
-"""Whether compiled kernels can take part: by the user's choice, and by how PyTorch runs code."""
+"""Whether compiled kernels can take part: by how PyTorch runs code."""
 
 import torch
-
-from crfkit.errors import InputError
 
 OPERATOR_TAGS = (torch.Tag.cudagraph_unsafe,)  # Reading values waits for the device.
 
 
-def checked_backend(backend: str) -> str:
-    if backend not in ("auto", "torch"):
-        raise InputError(f"backend must be auto or torch, not {backend!r}")
-    return backend
-
-
 def is_exporting() -> bool:
-    return bool(torch.compiler.is_exporting() or torch.jit.is_tracing())
+    # To PyTorch 2.11's compiler, the public `is_exporting()` is always true.
+    return bool(torch.compiler._is_exporting_flag or torch.jit.is_tracing())
 
 
 def is_forward_mode() -> bool:

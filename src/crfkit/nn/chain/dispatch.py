@@ -6,14 +6,15 @@ hides the loop over time, which the compiler would unroll anew for each length.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
 from crfkit.errors import InputError
+from crfkit.nn.backends import uses_triton
 from crfkit.nn.chain import cpu, plain
-from crfkit.nn.chain.inputs import REDUCTIONS, Chains
+from crfkit.nn.chain.inputs import MAX_FUSED_LABELS, REDUCTIONS, Chains
 from crfkit.nn.tracing import OPERATOR_TAGS, is_exporting, is_traced
 
 _NO_GRADIENTS = (None,) * (len(Chains._fields) - 4)
@@ -29,11 +30,21 @@ def _uses_kernels(backend: str, chains: Chains) -> bool:
     return (backend == "auto" and emissions.is_cpu) or emissions.numel() == 0
 
 
+def _is_fused(backend: str, chains: Chains) -> bool:
+    emissions = chains.emissions
+    fits = backend == "triton" or emissions.shape[2] <= MAX_FUSED_LABELS
+    return uses_triton(backend, "chain", emissions) and fits and emissions.numel() > 0
+
+
+def _explain(question: str, chains: Chains, names: Sequence[str]) -> NoReturn:
+    cpu.answer(question, chains, names, False)  # It finds the fault's place, and raises.
+    raise InputError(_MISLEADING)
+
+
 def _checked_answer(question: str, chains: Chains, names: Sequence[str]) -> Tensor:
     result, is_valid = plain.answer(question, chains)
     if not is_valid.all():
-        cpu.answer(question, chains, names, False)  # It finds the fault's place, and raises.
-        raise InputError(_MISLEADING)
+        _explain(question, chains, names)
     return result
 
 
@@ -46,13 +57,6 @@ def _paths(chains: Chains, backend: str, n: int | None, uniforms: Tensor | None)
     return labels
 
 
-def _plain_gradients(question: str, chains: Chains, upstream: Tensor) -> list[Tensor]:
-    def of_scores(*scores: Tensor) -> Tensor:
-        return plain.answer(question, Chains._make([*scores, *chains[4:]]))[0]
-
-    return list(torch.func.vjp(of_scores, *chains.scores)[1](upstream)[:4])
-
-
 class _Kernels(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, request: tuple[str, Chains, Sequence[str]], *_: Tensor) -> Tensor:
@@ -63,11 +67,10 @@ class _Kernels(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        # A higher derivative is to come, or this is many backward passes at once.
-        if torch.is_grad_enabled() or torch._C._functorch.is_legacy_batchedtensor(upstream):
+        if plain.is_needed_for(upstream):
             chains = Chains._make(ctx.saved_tensors)
             if chains.emissions.numel():
-                return None, *_plain_gradients(ctx.question, chains, upstream)
+                return None, *plain.gradients(ctx.question, chains, upstream)
         if (weight := cpu.common_weight(ctx.question, upstream)) is None:
             return None, *cpu.gradients(ctx.question, Chains._make(ctx.saved_tensors), upstream)
         of_sum, ctx.of_sum = ctx.of_sum, None  # Given away uncopied, so a second call starts anew.
@@ -118,7 +121,7 @@ def _gradient_operator(
         return [part * weight for part in of_sum]
     if _uses_kernels(backend, chains):
         return cpu.gradients(question, chains, upstream)
-    return [gradient.contiguous() for gradient in _plain_gradients(question, chains, upstream)]
+    return [gradient.contiguous() for gradient in plain.gradients(question, chains, upstream)]
 
 
 @_gradient_operator.register_fake
@@ -165,9 +168,17 @@ def answer(question: str, chains: Chains, backend: str, names: Sequence[str]) ->
     if is_traced():
         return plain.answer(question, chains)[0]
     needs_gradients = torch.is_grad_enabled() and any(x.requires_grad for x in chains.scores)
-    if torch.compiler.is_compiling():
+    # The gradient of marginals is plain PyTorch's, whose loop over time the compiler must not see.
+    is_hidden = question == "marginals" and needs_gradients and torch.compiler.is_compiling()
+    if _is_fused(backend, chains) and question != "entropy" and not is_hidden:
+        from crfkit.nn.chain import fused
+
+        result, summary = fused.answer(question, chains)
+        if fused.is_at_fault(summary):
+            _explain(question, chains, names)
+    elif torch.compiler.is_compiling():
         request = question, backend, "\n".join(names), needs_gradients
-        result: Tensor = _answer_operator(*request, *chains)[0]
+        result = _answer_operator(*request, *chains)[0]
     elif not _uses_kernels(backend, chains):
         result = _checked_answer(question, chains, names)
     elif needs_gradients:
@@ -185,6 +196,11 @@ def paths(
         return plain.viterbi(chains)[0]
     if is_exporting() or torch._C._are_functorch_transforms_active():
         raise InputError("n-best lists and samples cannot be exported, nor made under torch.func")
+    if n is None and _is_fused(backend, chains):
+        from crfkit.nn.chain import fused
+
+        path, summary = fused.viterbi(chains)
+        return cpu.paths(chains, None, None) if fused.is_at_fault(summary) else path
     if torch.compiler.is_compiling():
         detached = [None if tensor is None else tensor.detach() for tensor in chains]
         labels: Tensor = _paths_operator(backend, n, uniforms, *detached)

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from crfkit.errors import InputError
 
+MAX_FUSED_LABELS = 512
 REDUCTIONS = ("token_mean", "mean", "sum", "none")
 
 

@@ -12,6 +12,7 @@ from crfkit.chain.batch import MAX_NBEST
 from crfkit.chain.packing import SKIP
 from crfkit.errors import InputError, whole_number
 from crfkit.models.labels import MAX_LABELS
+from crfkit.nn.backends import checked_backend
 from crfkit.nn.chain import constraints, dispatch, plain
 from crfkit.nn.chain.inputs import (
     Chains,
@@ -20,7 +21,6 @@ from crfkit.nn.chain.inputs import (
     checked_chains,
     with_labels,
 )
-from crfkit.nn.tracing import checked_backend
 
 _ABSORBING = 1e6  # A token whose scores are all so large would round the others out of log Z.
 
@@ -51,7 +51,8 @@ class CRF(nn.Module):
     forbidden, forbidden_start, forbidden_end
         Booleans, true for what has no probability besides: (K, K) as (from, to), (K,) and (K,).
     backend
-        "auto" runs compiled kernels on the CPU, and plain PyTorch elsewhere. "torch" is the latter.
+        "auto" runs compiled kernels on the CPU, and plain PyTorch elsewhere. "torch" is the latter,
+        and "triton" the fused kernels for CUDA.
     """
 
     def __init__(
@@ -213,4 +214,11 @@ class CRF(nn.Module):
         return plain.reduced(losses.clamp(min=0), kept, reduction).to(emissions.dtype)
 
     def _chains(self, emissions: Tensor, mask: Tensor | None, varying: Tensor | None) -> Chains:
-        return checked_chains(self, self.num_labels, self._penalties, emissions, mask, varying)
+        chains = checked_chains(self, self.num_labels, self._penalties, emissions, mask, varying)
+        if (
+            self._penalties is not None
+            and emissions.is_cuda
+            and self._penalties.device != emissions.device
+        ):
+            self._penalties = self._penalties.to(emissions.device)  # Each copy would wait for it.
+        return Chains(*chains[:4], self._penalties, *chains[5:])

@@ -203,6 +203,18 @@ def answer(question: str, chains: Chains) -> tuple[Tensor, Tensor]:
     return result, sweep.is_valid
 
 
+def gradients(question: str, chains: Chains, upstream: Tensor) -> list[Tensor]:
+    def of_scores(*scores: Tensor) -> Tensor:
+        return answer(question, Chains._make([*scores, *chains[4:]]))[0]
+
+    return list(torch.func.vjp(of_scores, *chains.scores)[1](upstream)[:4])
+
+
+def is_needed_for(upstream: Tensor) -> bool:
+    """Whether a higher derivative is to come, or this is many backward passes at once."""
+    return torch.is_grad_enabled() or torch._C._functorch.is_legacy_batchedtensor(upstream)
+
+
 def viterbi(chains: Chains) -> tuple[Tensor, Tensor]:
     """The best labels, and whether each row's input was valid."""
     sweep = _Sweep(

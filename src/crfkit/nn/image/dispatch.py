@@ -9,6 +9,7 @@ from torch import Tensor
 
 from crfkit.errors import InputError
 from crfkit.models.dense.backpropagation import Refinement
+from crfkit.nn.backends import check_first_derivative, uses_triton
 from crfkit.nn.image import cpu, plain
 from crfkit.nn.image.inputs import Field, parse_setup
 from crfkit.nn.tracing import OPERATOR_TAGS, is_traced
@@ -45,8 +46,7 @@ class _Kernels(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled():
-            raise InputError('a second derivative needs ConvCRF with backend="torch"')
+        check_first_derivative()
         field = Field._make(ctx.saved_tensors)
         remembered, ctx.remembered = ctx.remembered, None  # It serves once.
         remembered = (
@@ -97,13 +97,24 @@ _refine_operator.register_autograd(_operator_backward, setup_context=_save_opera
 
 def refine(field: Field, setup: str, backend: str) -> Tensor:
     logits, arguments = field.logits, (*field, setup)
-    suits_kernels = backend == "auto" and logits.is_cpu and logits.dtype == torch.float32
-    if parse_setup(setup).window and (is_traced() or not suits_kernels):
-        if not (is_traced() or torch.compiler.is_compiling() or plain.is_sound(field)):
-            _forward(arguments, False)  # It finds the fault's place, and raises.
-        return plain.refine(field, setup)
-    if is_traced():
+    has_window, is_compiling = bool(parse_setup(setup).window), torch.compiler.is_compiling()
+    if is_traced() and not has_window:
         raise InputError("DenseCRF's lattice cannot be exported or transformed, but ConvCRF can")
+    if is_traced():
+        return plain.refine(field, setup, False)
+    is_fused = uses_triton(backend, "window" if has_window else "lattice", logits)
+    if has_window:
+        suits_kernels = logits.is_cpu and logits.dtype == torch.float32
+    else:  # A lattice's size depends on the values, so only the CPU's operator compiles whole.
+        suits_kernels = not logits.is_cuda or (is_compiling and not is_fused)
+    if backend != "auto" or not suits_kernels:
+        if not (is_compiling or plain.is_sound(field)):
+            _forward(arguments, False)  # It finds the fault's place, and raises.
+        refine = (
+            plain.refine if has_window or not is_compiling else torch.compiler.disable(plain.refine)
+        )
+        refined: Tensor = refine(field, setup, is_fused)
+        return refined
     if torch.compiler.is_compiling():
         result: Tensor = _refine_operator(*arguments)
     elif torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in field):

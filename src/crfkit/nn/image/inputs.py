@@ -21,6 +21,11 @@ class Field(NamedTuple):
     compatibility: Tensor
     mask: Tensor | None
 
+    @property
+    def coupling(self) -> Tensor:
+        """The 1 adds the same to each class, and makes Potts the identity."""
+        return 1 - (self.compatibility + self.compatibility.T) / 2
+
 
 class Setup(NamedTuple):
     """What is not learned, checked, as plain numbers and lists.

@@ -22,9 +22,9 @@ from crfkit.models.dense.parameters import (
     Parameters,
 )
 from crfkit.models.dense.refiner import Refiner
+from crfkit.nn.backends import checked_backend
 from crfkit.nn.image import dispatch
 from crfkit.nn.image.inputs import Field, Setup, parse_setup
-from crfkit.nn.tracing import checked_backend
 
 if TYPE_CHECKING:
     from crfkit.models.dense import estimator
@@ -45,8 +45,11 @@ class _MeanField(nn.Module):
     bias: Tensor
     log_sigma_beta: Tensor
 
-    def __init__(self, num_labels: int, *, spacing: Any = None, **parameters: Any) -> None:
+    def __init__(
+        self, num_labels: int, *, spacing: Any = None, backend: str = "auto", **parameters: Any
+    ) -> None:
         super().__init__()
+        self.backend = checked_backend(backend)
         self.num_labels = whole_number("num_labels", num_labels, 1, checks.MAX_CLASSES)
         if unknown := parameters.keys() - set(NAMES):
             raise InputError(f"{min(unknown)} is no parameter of {type(self).__name__}")
@@ -221,6 +224,9 @@ class DenseCRF(_MeanField):
 
     It takes the parameters of `crfkit.DenseCRF` as starting values, and a `spacing` for each axis.
     It runs 5 iterations by default. One label is the foreground of two classes.
+
+    `backend="auto"` runs compiled kernels on the CPU, and plain PyTorch on CUDA. "torch" is the
+    latter, and "triton" passes messages through Triton's kernels.
     """
 
 
@@ -231,7 +237,3 @@ class ConvCRF(_MeanField):
     """
 
     _DEFAULTS: ClassVar[dict[str, Any]] = _MeanField._DEFAULTS | {"window": 11, "pool": 4}
-
-    def __init__(self, num_labels: int, *, backend: str = "auto", **options: Any) -> None:
-        super().__init__(num_labels, **options)
-        self.backend = checked_backend(backend)

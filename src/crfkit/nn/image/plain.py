@@ -1,22 +1,17 @@
-"""The convolutional CRF in plain PyTorch, for other devices, float64 and export.
+"""Mean field in tensors, for other devices, float64 and export. It follows `dense.unrolled`."""
 
-It follows `crfkit.dense.unrolled` and `crfkit.dense.window`. Neighbours are views, taken a row of
-the window at a time, so autograd keeps no copy for each offset.
-"""
-
-import itertools
 import math
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from crfkit.dense import intensity
 from crfkit.errors import InputError
-from crfkit.nn.image import cpu
+from crfkit.nn.image import all_pairs, cpu, lattice, window
 from crfkit.nn.image.inputs import Field, Setup, parse_setup
+from crfkit.nn.image.neighbours import Views
 from crfkit.nn.tracing import OPERATOR_TAGS, is_traced
 
 _FARTHEST = 1e15  # Its square is finite in float32.
@@ -87,93 +82,19 @@ def _features(field: Field, valid: Tensor, setup: str) -> Tensor:
     return features.clamp(-_FARTHEST, _FARTHEST)
 
 
-class _Cells:
-    def __init__(self, valid: Tensor, setup: Setup) -> None:
-        def per_axis(value: Any) -> list[Any]:
-            return list(value) if isinstance(value, list) else [value or 1] * (valid.ndim - 2)
+def _messages(field: Field, setup: Setup, present: Tensor, colours: Tensor, is_fused: bool) -> Any:
+    if not setup.window:
+        product = lattice.fused_product if is_fused else lattice.plain_product
+        return all_pairs.messages(field, setup, present, colours, product)
+    if not is_fused:
+        return window.messages(field, setup, present, colours, Views)
+    from crfkit.nn.image.fused import Fused
 
-        setup = Setup(*setup[:3], *[per_axis(value) for value in setup[3:]])
-        self._setup, self._grid = setup, valid.shape[2:]
-        self._reaches = [
-            side // 2 * step for side, step in zip(setup.window, setup.dilation, strict=True)
-        ]
-        self._ranges = [
-            range(-n, n + 1, step) for n, step in zip(self._reaches, setup.dilation, strict=True)
-        ]
-        counts = self._pooled(valid)
-        self.present = (counts > 0).to(valid.dtype)
-        self._shares = self.present / counts.clamp(min=1e-9)
-        self._gains = valid / self._enlarged(self.present).clamp(min=1e-9)
-
-    def _pooled(self, values: Tensor) -> Tensor:
-        pool = functional.avg_pool2d if values.ndim == 4 else functional.avg_pool3d
-        ends = [n for size in self._setup.pool[::-1] for n in (0, size - 1)]
-        return pool(functional.pad(values, ends), self._setup.pool)
-
-    def _enlarged(self, values: Tensor) -> Tensor:
-        mode, factors = (
-            "bilinear" if values.ndim == 4 else "trilinear",
-            list(map(float, self._setup.pool)),
-        )
-        values = functional.interpolate(values, scale_factor=factors, mode=mode)
-        for axis, size in enumerate(self._grid, 2):
-            values = values.index_select(axis, torch.arange(size, device=values.device))
-        return values
-
-    def mean(self, values: Tensor) -> Tensor:
-        return self._pooled(values) * self._shares
-
-    def enlarge(self, values: Tensor) -> Tensor:
-        return self._enlarged(values) * self._gains
-
-    def squared_distances(self) -> list[list[float]]:
-        """For each row of the window, from its centre to each cell of that row."""
-        steps = [
-            pool * size for pool, size in zip(self._setup.pool, self._setup.spacing, strict=True)
-        ]
-        return [
-            [
-                sum((n * step) ** 2 for n, step in zip((*row, x), steps, strict=True))
-                for x in self._ranges[-1]
-            ]
-            for row in itertools.product(*self._ranges[:-1])
-        ]
-
-    def neighbours(self, values: Tensor) -> list[Tensor]:
-        """For each row of the window, (B, channels, *cells, the row's cells)."""
-        padded = functional.pad(
-            values, [n for reach in self._reaches[::-1] for n in (reach, reach)]
-        )
-        rows = [padded.unfold(-1, 2 * self._reaches[-1] + 1, 1)[..., :: self._setup.dilation[-1]]]
-        for axis, (reach, offsets) in enumerate(
-            zip(self._reaches, self._ranges[:-1], strict=False), 2
-        ):
-            rows = [
-                row.narrow(axis, reach + n, values.shape[axis]) for row in rows for n in offsets
-            ]
-        return rows
+    return window.messages(field, setup, present, colours, Fused)
 
 
-def _table(field: Field, cells: _Cells, features: Tensor) -> Tensor:
-    """(the window's rows, B, 1, *cells, a row's cells): the sum of the normalised kernels."""
-    squares = features.new_tensor(cells.squared_distances())
-    squares = squares.view(len(squares), *[1] * features.ndim, -1)
-    present = torch.stack(cells.neighbours(cells.present))
-    gaps = [
-        (row - features[..., None]).square().sum(1, keepdim=True)
-        for row in cells.neighbours(features)
-    ]
-    parts = []
-    for index in range(len(field.weights)):
-        distances = squares / (2 * field.log_reaches[index]).exp()
-        kernel = (-0.5 * (distances if index else distances + torch.stack(gaps))).exp() * present
-        norms = cells.present * torch.where(cells.present > 0, kernel.sum((0, -1)), 1).rsqrt()
-        own = field.weights[index] * norms[..., None]
-        parts.append(own * kernel * torch.stack(cells.neighbours(norms)))
-    return sum(parts[1:], parts[0])
-
-
-def refine(field: Field, text: str) -> Tensor:
+def refine(field: Field, text: str, is_fused: bool) -> Tensor:
+    """If it `is_fused`, messages pass through Triton's kernels."""
     setup = parse_setup(text)
     with torch.autocast(field.logits.device.type, enabled=False):
         valid = _valid(field)
@@ -181,16 +102,7 @@ def refine(field: Field, text: str) -> Tensor:
         gaps = (logits - logits.amax(1, keepdim=True)).clamp(min=math.log(setup.floor))
         bias = field.bias.view(-1, *[1] * (logits.ndim - 2))
         scores = unary = (gaps / field.log_temperature.exp() + bias) * present
-        cells = _Cells(present, setup)
-        table = _table(field, cells, cells.mean(_features(field, valid, text))).unbind()
-        coupling = 1 - (field.compatibility + field.compatibility.T) / 2
+        send = _messages(field, setup, present, _features(field, valid, text), is_fused)
         for _ in range(setup.iterations):
-            sent = torch.einsum(
-                "kl,bl...->bk...", coupling, cells.mean(scores.softmax(1) * present)
-            )
-            heard = [
-                (weights * row).sum(-1)
-                for weights, row in zip(table, cells.neighbours(sent), strict=True)
-            ]
-            scores = unary + cells.enlarge(sum(heard[1:], heard[0]))
+            scores = unary + send(scores.softmax(1))
         return scores
