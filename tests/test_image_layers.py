@@ -427,6 +427,33 @@ def test_an_outlier_or_an_offset_in_the_image_does_no_harm(make):
     )
 
 
+@pytest.mark.parametrize("n_bands", [3, 5, 20])
+def test_a_lattice_in_tensors_has_the_features_of_the_cpu_s(n_bands):
+    torch.manual_seed(0)
+    logits, images = torch.randn(2, 3, 9, 11), 100 + 40 * torch.rand(2, n_bands, 9, 11)
+    images[1, 2:] = 7
+    results = (DenseCRF(3, backend=b, **GENTLE)(logits, images) for b in ("auto", "torch"))
+    assert_close(*results, rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.int32])
+def test_a_wide_type_keeps_its_small_differences(make, dtype):
+    layer, (logits, images, _) = make(3), batch()
+    results = (layer(logits, images.to(dtype) + offset) for offset in (1000, 1_700_000_000))
+    assert_close(*results, rtol=0, atol=1e-3)
+
+
+def test_an_outlier_s_distance_does_not_reach_a_bandwidth_s_gradient():
+    layer, slopes = DenseCRF(3, backend="torch", value_range=(0, 255), **GENTLE), []
+    logits, images, truths = batch()
+    for level in -1e6, -3e38:
+        spoiled = images.float()
+        spoiled[..., 0, :3] = level
+        loss = cross_entropy(layer(logits, spoiled), truths)
+        slopes.append(torch.autograd.grad(loss, layer.log_sigma_beta))
+    assert_close(*slopes, rtol=0.05, atol=0)
+
+
 def test_starting_values_come_back_exactly_and_shapes_need_no_values(make):
     assert make(3).current()["sigma_gamma"] == 2
     logits, images, _ = (x.to("meta") for x in batch())

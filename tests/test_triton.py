@@ -41,7 +41,7 @@ def backend(monkeypatch):
 
     def moved(function):
         def call(*arguments):
-            if "triton" not in [x for x in arguments if isinstance(x, str)]:
+            if "auto" in [x for x in arguments if isinstance(x, str)]:
                 return function(*arguments)
             return function(*tree_map_only(torch.Tensor, torch.Tensor.cuda, arguments)).cpu()
 
@@ -74,10 +74,11 @@ def make(request, backend):
     ],
     ids=lambda test: test.__name__,
 )
+@pytest.mark.parametrize("asked", ["triton", *["torch"] * IS_ON_GPU])
 @EXAMPLES
 @chains.cases
-def test_chain_against_enumeration(backend, contract, seed, dtype, regime, is_varying):
-    contract.hypothesis.inner_test(backend, seed, dtype, regime, is_varying)
+def test_chain_against_enumeration(backend, asked, contract, seed, dtype, regime, is_varying):
+    contract.hypothesis.inner_test(asked, seed, dtype, regime, is_varying)
 
 
 @pytest.mark.parametrize(
@@ -185,9 +186,8 @@ def test_window_against_explicit_matrices(backend, data):
 
 
 @pytest.mark.parametrize("shape", [(13, 18), (4, 5, 6), *[(200, 300)] * IS_ON_GPU])
-@pytest.mark.parametrize(
-    ("kind", "asked"), [("window", "triton"), ("lattice", "triton"), ("lattice", "torch")]
-)
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("asked", ["triton", "torch"])
 def test_against_the_cpu_s_kernels(backend, kind, asked, shape):
     layer = images.jittered(
         KINDS[kind](3, value_range=(0, 255), **images.GENTLE | {"iterations": 2})

@@ -214,11 +214,11 @@ class CRF(nn.Module):
         return plain.reduced(losses.clamp(min=0), kept, reduction).to(emissions.dtype)
 
     def _chains(self, emissions: Tensor, mask: Tensor | None, varying: Tensor | None) -> Chains:
-        chains = checked_chains(self, self.num_labels, self._penalties, emissions, mask, varying)
-        if (
-            self._penalties is not None
-            and emissions.is_cuda
-            and self._penalties.device != emissions.device
-        ):
-            self._penalties = self._penalties.to(emissions.device)  # Each copy would wait for it.
-        return Chains(*chains[:4], self._penalties, *chains[5:])
+        return checked_chains(self, self.num_labels, self._penalties, emissions, mask, varying)
+
+    def _apply(self, fn: Any, recurse: bool = True) -> Any:
+        """The constraints follow the parameters, since a copy in each call would wait for a GPU."""
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        if self._penalties is not None and not self.transitions.is_meta:
+            self._penalties = self._penalties.to(self.transitions.device)
+        return self

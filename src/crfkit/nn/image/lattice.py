@@ -16,7 +16,7 @@ from crfkit.dense import embedding
 from crfkit.nn.backends import applied, check_first_derivative, launch, power_of_two
 
 _RUN = 64  # A vertex can have most of the points, which are summed in runs and then by vertex.
-_FARTHEST = 1024  # Bandwidths from the mean. Beyond that, rounding would swamp a slope.
+_FARTHEST = 1024  # Bandwidths from the median. Beyond that, rounding would swamp a slope.
 
 
 class Sparse(NamedTuple):
@@ -130,11 +130,15 @@ class _Filter(torch.autograd.Function):
         if not ctx.needs_input_grad[1]:
             return None, None, in_values
         totals = (upstream * heard + values * in_values).sum(-1)
-        centred = (features - features.median(1, keepdim=True).values).clamp(-_FARTHEST, _FARTHEST)
+        # `median` has no deterministic form on CUDA.
+        middle = features.sort(1).values[:, features.shape[1] // 2, None]
+        centred = (features - middle).clamp(-_FARTHEST, _FARTHEST)
         pulls = [
             (upstream * filtered(values * own[..., None])).sum(-1)
             + (values * filtered(upstream * own[..., None], True)).sum(-1)
             - own * totals
             for own in centred.to(values.dtype).unbind(-1)
         ]
-        return None, torch.stack(pulls, -1).to(features.dtype), in_values
+        # An outlier's slope is rounding, which its distance would multiply in a bandwidth's.
+        in_features = torch.stack(pulls, -1) * (centred.abs() < _FARTHEST)
+        return None, in_features.to(features.dtype), in_values
