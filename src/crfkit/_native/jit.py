@@ -6,15 +6,14 @@ import hashlib
 import logging
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile, NullCache
 from numba.extending import intrinsic as numba_intrinsic
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
-Function = TypeVar("Function", bound=Callable[..., Any])
+type Array = NDArray[Any]
 
 # Full fast-math would assume that there is no -inf, which is how scores forbid a label.
 FLOAT_FLAGS = ("contract", "nsz")
@@ -77,7 +76,7 @@ def _compile(function: Callable[..., Any], **options: Any) -> Any:
     )
 
 
-def kernel(function: Function, *, nogil: bool = True) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function, *, nogil: bool = True) -> Function:
     """Compile a function that Python calls. It checks no bounds, so its caller must."""
     compiled = _compile(function, nogil=nogil)
     try:
@@ -87,17 +86,17 @@ def kernel(function: Function, *, nogil: bool = True) -> Function:
     return cast(Function, compiled)
 
 
-def kernel_with_gil(function: Function) -> Function:
+def kernel_with_gil[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a kernel that reads Python objects."""
     return kernel(function, nogil=False)
 
 
-def step(function: Function) -> Function:
+def step[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a named part of a kernel, to be inlined there. Python cannot call it."""
     return cast(Function, _compile(function, forceinline=True, no_cpython_wrapper=True))
 
 
-def strict_step(function: Function) -> Function:
+def strict_step[Function: Callable[..., Any]](function: Function) -> Function:
     """A step that rounds after every operation, where others fuse a product with a sum."""
     return cast(
         Function, _compile(function, forceinline=True, no_cpython_wrapper=True, fastmath=False)

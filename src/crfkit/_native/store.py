@@ -8,13 +8,11 @@ import platform
 import tempfile
 import threading
 import weakref
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 
 import numpy as np
 
 from crfkit._native.jit import Array
-
-Tree = TypeVar("Tree")
 
 _FEWEST_BYTES = 1 << 10  # A smaller array is mostly its Python object.
 _SMALLEST_FILE, _LARGEST_FILE = 1 << 24, 1 << 30
@@ -42,7 +40,7 @@ class Store:
         self._file: IO[bytes] | None = None
         self._mapping, self._used = np.empty(0, np.uint8), 0
 
-    def keep(self, tree: Tree) -> Tree:
+    def keep[Tree](self, tree: Tree) -> Tree:
         """The same arrays, or lists and named tuples of them. They are only to be read."""
         if self.budget == math.inf:
             return tree

@@ -10,12 +10,8 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from numbers import Integral
-from typing import TypeVar
 
 from crfkit.errors import InputError
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 MAX_THREADS = 256
 _SHORTEST_SPAN, _LONGEST_SPAN = 1 << 16, 1 << 22
@@ -44,7 +40,7 @@ def thread_count(n_jobs: int | None) -> int:
     return n_jobs if n_jobs > 0 else max(1, available + 1 + n_jobs)
 
 
-def run_shares(
+def run_shares[Item, Result](
     work: Callable[[int, Iterator[Item]], Result], items: Sequence[Item], n_threads: int
 ) -> list[Result]:
     """Call `work(thread, share)` for one run of consecutive items a thread.
@@ -81,7 +77,7 @@ def run_shares(
         abandoned.set()
 
 
-def map_items(
+def map_items[Item, Result](
     function: Callable[[Item], Result], items: Sequence[Item], n_threads: int
 ) -> list[Result]:
     """`[function(item) for item in items]`, on several threads."""

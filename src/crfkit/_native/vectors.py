@@ -12,7 +12,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -23,8 +23,8 @@ from numpy.typing import DTypeLike
 
 from crfkit._native.jit import FLOAT_FLAGS, Array, intrinsic
 
-Tile: TypeAlias = tuple[int, ...]
-Vector: TypeAlias = Any
+type Tile = tuple[int, ...]
+type Vector = Any
 
 _LANE_STEP = 8
 _MAX_TILE_BYTES = 256

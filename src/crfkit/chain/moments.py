@@ -12,12 +12,11 @@ covariance is p F + D. P comes from float64 log space, at K² exponentials a ste
 """
 
 import math
-from typing import TypeAlias
 
 from crfkit._native.jit import Array, kernel, step
 from crfkit._native.vectors import Tile, at, exp, filled, lanes, load, maximum, store, total
 
-_Pair: TypeAlias = tuple[Array, Array]  # For labels, and for transitions.
+type _Pair = tuple[Array, Array]  # For labels, and for transitions.
 
 
 @step

@@ -1,7 +1,7 @@
 """Inference on a network's padded batch, on several threads. Results are padded alike."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,8 +10,6 @@ from crfkit._native.threads import map_items, shares
 from crfkit.chain.batch import Batch
 from crfkit.chain.packing import SKIP, Packed, Padded
 from crfkit.errors import InputError, NoLegalPathError, counting_from
-
-Result = TypeVar("Result")
 
 _SHARE_COST = 8_000_000  # Pairs of labels that are worth waking a thread for.
 _TOKEN_COST = 1000  # What a token costs besides, in the same unit.
@@ -107,7 +105,7 @@ class Inference(NamedTuple):
         self._map(answer)
         return out
 
-    def _map(
+    def _map[Result](
         self, answer: Callable[[Packed, slice], Result], is_precise: bool = False
     ) -> list[Result]:
         n_rows, length, n_labels = self.padded.emissions.shape
@@ -140,7 +138,7 @@ def _joined(shares: list[list[Array]], n_answers: int = 0) -> list[Array]:
     ]
 
 
-def _each(packed: Packed, answer: Callable[[Batch, slice], Result]) -> list[Result]:
+def _each[Result](packed: Packed, answer: Callable[[Batch, slice], Result]) -> list[Result]:
     """Answer for each sequence alone, given it and its tokens."""
     results = []
     for row, sequence in enumerate(packed.batch.sequences()):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from crfkit._native.jit import Array
-from crfkit._native.threads import Result, map_items
+from crfkit._native.threads import map_items
 from crfkit._native.vectors import aligned_empty, padding, tight_padding
 from crfkit.dense import transfer
 from crfkit.dense.embedding import BLOCK, Space
@@ -91,7 +91,7 @@ class Lattices:
             (s[:width].reshape(BLOCK, -1), s[width : 2 * width], s[2 * width :]) for s in scratch
         ]
 
-    def _on_bands(self, work: Callable[[int], Result]) -> list[Result]:
+    def _on_bands[Result](self, work: Callable[[int], Result]) -> list[Result]:
         return map_items(work, range(len(self._blocks)), len(self._blocks))
 
     def _finish(self, band: int, counts: Array) -> None:
@@ -103,7 +103,7 @@ class Lattices:
         entries = self._corners[blocks], self._weights[blocks]
         transfer.finish(*entries, np.array(places), counts, self._width, np.ones(BLOCK, np.float32))
 
-    def run(self, work: Callable[[Band], Result], clears: bool = True) -> list[Result]:
+    def run[Result](self, work: Callable[[Band], Result], clears: bool = True) -> list[Result]:
         """Call `work` for each band on its own thread, with its rows to splat into set to 0."""
         entries = self._corners.ravel(), self._weights.ravel(), (0,) * self._corners.shape[1]
         tables = self._source.ravel(), self._target.ravel(), self._width

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from crfkit._native.jit import Array
 from crfkit.dense import checks
 from crfkit.errors import InputError
 
-Window: TypeAlias = tuple[slice, ...]
+type Window = tuple[slice, ...]
 
 _SLAB_VALUES = 1 << 24
 

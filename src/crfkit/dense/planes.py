@@ -6,7 +6,7 @@ import numpy as np
 
 from crfkit._native.jit import Array, kernel
 from crfkit._native.products import add_product
-from crfkit._native.threads import Result, map_items
+from crfkit._native.threads import map_items
 from crfkit._native.vectors import Tile, aligned_empty, padding
 from crfkit.dense.embedding import BLOCK
 from crfkit.dense.transfer import bands, prefetch_block, read_block, transpose, write_block
@@ -14,7 +14,7 @@ from crfkit.dense.transfer import bands, prefetch_block, read_block, transpose, 
 _RUN = (0,) * 8
 
 
-def on_blocks(
+def on_blocks[Result](
     values: Array, n_threads: int, work: Callable[[tuple[int, int], Array], Result]
 ) -> list[Result]:
     """Call `work((first block, last block), scratch)` on each thread, with three blocks of 0."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from crfkit._native.jit import Array, kernel, step
-from crfkit._native.threads import Result, map_items, shares
+from crfkit._native.threads import map_items, shares
 from crfkit._native.vectors import (
     Vector,
     aligned_empty,
@@ -222,7 +222,7 @@ class WindowFilter:
         self._run(_row_sums, gaussian, table, right, sums)
         return sums
 
-    def _run(self, function: Callable[..., Result], *arguments: object) -> list[Result]:
+    def _run[Result](self, function: Callable[..., Result], *arguments: object) -> list[Result]:
         """Call it on each thread, with that thread's range of cells as the last argument."""
         n_blocks = len(self._table)
         n_shares = max(1, min(self._n_threads, n_blocks, self._table.size // _FEWEST_WEIGHTS))

@@ -5,7 +5,7 @@ import itertools
 import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 
@@ -25,8 +25,8 @@ from crfkit.formats.blocks import Attributes
 from crfkit.formats.columns import MAX_COLUMNS
 from crfkit.formats.text import read_text
 
-InputKind: TypeAlias = Literal["attributes", "template", "dense", "sparse", "none"]
-TemplateSource: TypeAlias = str | os.PathLike[str] | None
+type InputKind = Literal["attributes", "template", "dense", "sparse", "none"]
+type TemplateSource = str | os.PathLike[str] | None
 
 
 @kernel

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import repeat
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -15,8 +15,8 @@ from crfkit.features.encoded import Features, Occurrences
 from crfkit.features.sequences import Sequences
 from crfkit.features.tokens import is_moderate
 
-Function: TypeAlias = Callable[..., Any]
-FunctionSource: TypeAlias = Mapping[str, Function] | Iterable[Function] | None
+type Function = Callable[..., Any]
+type FunctionSource = Mapping[str, Function] | Iterable[Function] | None
 
 START, STOP = "START", "STOP"
 

@@ -5,13 +5,12 @@ import itertools
 import re
 import unicodedata
 from collections.abc import Callable
-from typing import TypeAlias
 
 import regex
 
 from crfkit.errors import InputError
 
-Transform: TypeAlias = Callable[[list[str]], list[str]]
+type Transform = Callable[[list[str]], list[str]]
 
 # Wapiti's classes, widened from ASCII to all scripts.
 _CLASSES = {

@@ -3,19 +3,17 @@
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec, Self
+from typing import Any, Concatenate, Self
 
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from crfkit.models.rules import Transition
-from crfkit.models.tagger import Result, Tagger, Trained, trained
+from crfkit.models.tagger import Tagger, trained
 from crfkit.models.training import Training
 
-Arguments = ParamSpec("Arguments")
 
-
-def delegated(
+def delegated[**Arguments, Result](
     method: Callable[Concatenate[Any, Arguments], Result],
 ) -> Callable[Concatenate[Any, Arguments], Result]:
     """A method of the trained model as one of its estimator, with its signature and its docs."""
@@ -87,7 +85,7 @@ class TaggerEstimator(Estimator, ABC):
             twin.set_params(warm_start=start)
         return twin
 
-    def _starting_model(
+    def _starting_model[Trained: Tagger](
         self, form: type[Trained], kind: str, continues: bool = False
     ) -> Trained | None:
         """What `warm_start` names, or the last fit if that is True or training `continues`."""

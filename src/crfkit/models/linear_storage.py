@@ -77,7 +77,7 @@ def _sparse(
 
 def _encoder(header: dict[str, Any], arrays: dict[str, Array]) -> Encoder:
     kind, n_columns, vectors = header["input"], header["columns"], dict(header["vectors"])
-    require(kind in get_args(InputKind) and is_count(n_columns), "input")
+    require(kind in get_args(InputKind.__value__) and is_count(n_columns), "input")
     require(
         all(map(is_count, vectors.values())) and (kind == "attributes" or not vectors), "vectors"
     )

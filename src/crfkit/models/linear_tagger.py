@@ -23,7 +23,7 @@ from crfkit.models.choices import as_allowed
 from crfkit.models.rules import Rules
 from crfkit.models.schemes import Label, Legal, SpanLabels
 from crfkit.models.settings import ALGORITHMS, LinearKind
-from crfkit.models.tagger import Answer, Result, Tagger
+from crfkit.models.tagger import Answer, Tagger
 from crfkit.models.weights import ChainWeights, Momentum
 
 _FEW_TOKENS = 1024  # Waking a thread costs more than it saves on these.
@@ -167,7 +167,7 @@ class LinearTagger(Tagger):
     def scoring(self) -> tuple[Scorer, Table]:
         return self.weights.to_table(self.legal)
 
-    def _map_batches(self, answer: Answer[Result], sequences: Sequences) -> list[Result]:
+    def _map_batches[Result](self, answer: Answer[Result], sequences: Sequences) -> list[Result]:
         scorer, table = self.scoring
 
         def answer_all(part: Sequences, first: int) -> list[Result]:

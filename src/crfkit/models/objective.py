@@ -1,7 +1,7 @@
 """A linear model's negative log-likelihood, over a corpus that is here or on a cluster."""
 
 from collections.abc import Callable, Iterator
-from typing import Protocol, Self, TypeAlias
+from typing import Protocol, Self
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from crfkit.models.shards import Part, Shards
 from crfkit.models.tally import Tally, take_tally
 from crfkit.optimize import Iterate, Snapshot, Step, minimize
 
-Loss: TypeAlias = Callable[[Array, Array], float]
+type Loss = Callable[[Array, Array], float]
 
 _HISTORY_VALUES = 100_000_000
 

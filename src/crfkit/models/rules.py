@@ -1,7 +1,7 @@
 """Transitions that the user forbids or pins by name, where START and STOP name the two ends."""
 
 from collections.abc import Mapping, Sequence, Set
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from crfkit.features.tokens import is_moderate
 from crfkit.models.labels import plain_label
 from crfkit.models.schemes import Label, Legal
 
-Transition: TypeAlias = tuple[Label, Label]
+type Transition = tuple[Label, Label]
 
 
 def checked_weight(what: Any, weight: Any) -> float:

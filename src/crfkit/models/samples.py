@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from crfkit.models.choices import Choices
 from crfkit.models.examples import DevSetError
 from crfkit.models.labels import Labelled
 
-Labels: TypeAlias = Labelled | Choices
+type Labels = Labelled | Choices
 
 
 class Origin(NamedTuple):

@@ -6,14 +6,14 @@ import itertools
 import logging
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from crfkit._native.jit import Array
 from crfkit.errors import InputError
 
-Label: TypeAlias = str | int
+type Label = str | int
 
 # The prefixes of a span's first, middle and last token, and of a span of one token.
 SCHEMES = {"BIO": "BIIB", "IOB1": "IIII", "BIOES": "BIES", "BILOU": "BILU", "BMES": "BMES"}

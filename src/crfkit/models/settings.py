@@ -3,15 +3,15 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 from crfkit.errors import InputError, check_number, whole_number
 from crfkit.features.encoder import TemplateSource
 from crfkit.features.functions import FunctionSource
 from crfkit.models.labels import MAX_LABELS
 
-VectorSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | None
-LinearKind: TypeAlias = Literal["crf", "memm", "maxent"]
+type VectorSource = str | os.PathLike[str] | Mapping[str, Any] | None
+type LinearKind = Literal["crf", "memm", "maxent"]
 
 BY_LIKELIHOOD = ("lbfgs", "l2sgd")
 ALGORITHMS = (*BY_LIKELIHOOD, "ap", "pa", "arow")

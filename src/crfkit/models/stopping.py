@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -10,10 +10,8 @@ from crfkit._native.jit import Array
 from crfkit.models.labels import Labelled
 from crfkit.models.metrics import Evaluator
 
-Weights = TypeVar("Weights")
 
-
-class EarlyStopping(Generic[Weights]):
+class EarlyStopping[Weights]:
     """Keeps the weights with the best F1, which for labels without spans is the accuracy."""
 
     best_weights: Weights

@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
@@ -18,9 +18,9 @@ from crfkit.formats.model_files import model_bytes
 from crfkit.models.labels import MAX_LABELS
 from crfkit.models.schemes import SCHEMES, Label
 
-Contents: TypeAlias = tuple[dict[str, Any], dict[str, Array]]
+type Contents = tuple[dict[str, Any], dict[str, Array]]
 
-Task: TypeAlias = Literal["tag", "classify", "segment"]
+type Task = Literal["tag", "classify", "segment"]
 
 
 class History(NamedTuple):
@@ -129,7 +129,7 @@ def labelling(header: dict[str, Any]) -> tuple[list[Label], str | None, dict[str
     labels, scheme = label_list(header), header["scheme"]
     require(scheme is None or scheme in SCHEMES, "scheme")
     task, history = header.get("task", "tag"), header.get("history")
-    require(task in get_args(Task), "task")
+    require(task in get_args(Task.__value__), "task")
     require(task != "segment" or set(labels) == set("BMES"), "labels")
     history = None if history is None else _history(history)
     return (

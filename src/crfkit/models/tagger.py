@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import KW_ONLY, asdict, dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, Self, TypeAlias, TypeVar
+from typing import Any, BinaryIO, NamedTuple, Self
 
 import numpy as np
 
@@ -31,9 +31,7 @@ from crfkit.models.rules import Transition, bordered
 from crfkit.models.schemes import Label, Legal, SpanLabels
 from crfkit.models.storage import Contents, History, Task, opened
 
-Result = TypeVar("Result")
-Trained = TypeVar("Trained", bound="Tagger")
-Answer: TypeAlias = Callable[[Batch, int], Result]
+type Answer[Result] = Callable[[Batch, int], Result]
 
 
 class Candidate(NamedTuple):
@@ -252,12 +250,12 @@ class Tagger(ABC):
         """The finite scores of the step to STOP, for one sequence."""
         return self.chain_weights[1].astype(np.float64)
 
-    def _map_sequences(
+    def _map_sequences[Result](
         self, answer: Callable[[Batch], list[Result]], X: Any, allowed: Any
     ) -> list[Result]:
         return list(itertools.chain(*self._answers(answer, as_sequences("X", X), allowed)))
 
-    def _answers(
+    def _answers[Result](
         self, answer: Callable[[Batch], Result], sequences: Sequences, allowed: Any = None
     ) -> list[Result]:
         try:
@@ -268,7 +266,7 @@ class Tagger(ABC):
         except NoLegalPathError as error:
             raise dead_end(error) from None
 
-    def _map_restricted(
+    def _map_restricted[Result](
         self, answer: Callable[[Batch, Batch], Result], sequences: Sequences, allowed: Allowed
     ) -> list[Result]:
         """`answer` takes each batch, and the same with only the allowed labels."""
@@ -308,11 +306,11 @@ class Tagger(ABC):
         """What the model file has besides the labels, the scheme and the reading."""
 
     @abstractmethod
-    def _map_batches(self, answer: Answer[Result], sequences: Sequences) -> list[Result]:
+    def _map_batches[Result](self, answer: Answer[Result], sequences: Sequences) -> list[Result]:
         """Score the sequences in consecutive runs. `answer` takes each, and its first's index."""
 
 
-def trained(model: Any, form: type[Trained], kind: str) -> Trained:
+def trained[Trained: "Tagger"](model: Any, form: type[Trained], kind: str) -> Trained:
     """The tagger for a warm start: from a path, or itself, or from what holds it."""
     if isinstance(model, str | os.PathLike):
         with opened(model) as (header, arrays):

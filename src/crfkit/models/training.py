@@ -14,7 +14,7 @@ from crfkit.models.online import mistakes, sgd
 from crfkit.models.problem import Problem
 from crfkit.models.progress import progress_bar
 from crfkit.models.settings import BY_LIKELIHOOD, Settings
-from crfkit.models.stopping import EarlyStopping, Weights
+from crfkit.models.stopping import EarlyStopping
 from crfkit.models.storage import History
 from crfkit.models.tagger import Tagger
 from crfkit.optimize import Iterate, Snapshot, Step
@@ -41,7 +41,7 @@ class Training(NamedTuple):
         return cls(tagger, n_weights, tagger.history)
 
 
-def follow(
+def follow[Weights](
     iterates: Iterable[tuple[Weights, float]],
     stopping: EarlyStopping[Weights] | None,
     limit: int | None,

@@ -4,15 +4,12 @@ import warnings
 from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from crfkit.errors import InputError, require
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 BACKENDS = ("auto", "torch", "triton")
 
@@ -54,7 +51,7 @@ def power_of_two(size: int) -> int:
     return 1 << max(size - 1, 0).bit_length()
 
 
-def opaque(
+def opaque[**Arguments, Result](
     name: str, function: Callable[Arguments, Result], shapes: Callable[..., Result]
 ) -> Callable[Arguments, Result]:
     """A function of tensors that the compiler sees as one operator. Eager code skips that cost."""

@@ -6,8 +6,9 @@ OPERATOR_TAGS = (torch.Tag.cudagraph_unsafe,)  # Reading values waits for the de
 
 
 def is_exporting() -> bool:
-    # To PyTorch 2.11's compiler, the public `is_exporting()` is always true.
-    return bool(torch.compiler._is_exporting_flag or torch.jit.is_tracing())
+    # To PyTorch 2.11's compiler `is_exporting()` is always true. Later ones have no such flag.
+    flag = getattr(torch.compiler, "_is_exporting_flag", None)
+    return bool((torch.compiler.is_exporting() if flag is None else flag) or torch.jit.is_tracing())
 
 
 def is_forward_mode() -> bool:

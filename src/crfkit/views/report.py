@@ -126,8 +126,8 @@ def _training(tagger: Tagger) -> list[Section]:
 
 def _confusion(gold: Labelled, predicted: Array, top: int) -> tuple[Section, Array]:
     names, result = np.array(gold.names, object), Evaluator(gold)(predicted)
-    counts = np.bincount(gold.ids * len(names) + predicted, minlength=len(names) ** 2)
-    counts = counts.reshape(len(names), -1)
+    pairs = gold.ids * len(names) + predicted
+    counts = np.bincount(pairs, minlength=len(names) ** 2).reshape(len(names), -1)
     chosen, note = _largest(totals := counts.sum(axis=0) + counts.sum(axis=1))
     chosen = chosen[totals[chosen] > 0]
     shown = counts[np.ix_(chosen, chosen)]

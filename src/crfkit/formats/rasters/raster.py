@@ -4,15 +4,15 @@ import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from crfkit._native.jit import Array
 from crfkit.errors import InputError
 
-Role: TypeAlias = Literal["image", "scores", "labels", "mask"]
-Write: TypeAlias = Callable[[tuple[slice, ...], Array], None]
+type Role = Literal["image", "scores", "labels", "mask"]
+type Write = Callable[[tuple[slice, ...], Array], None]
 """Takes a window of the grid, and its values as (bands, *window)."""
 
 

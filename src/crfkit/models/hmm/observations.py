@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from crfkit.formats.blocks import Attributes
 from crfkit.formats.columns import MAX_COLUMNS
 from crfkit.models.labels import plain_label
 
-SymbolKind: TypeAlias = Literal["text", "integers", "dicts"]
+type SymbolKind = Literal["text", "integers", "dicts"]
 
 _CATEGORIES = "an HMM observes categories: words, whole numbers, or rows or dicts of them"
 

@@ -20,7 +20,7 @@ from crfkit.models.hmm.alphabet import Alphabet, normalised
 from crfkit.models.hmm.observations import Form, SymbolKind
 from crfkit.models.labels import unflatten
 from crfkit.models.schemes import Label, Legal
-from crfkit.models.tagger import Answer, Result, Tagger, log_partitions
+from crfkit.models.tagger import Answer, Tagger, log_partitions
 
 _RUN_CELLS = 131_072  # Scores that stay in the second-level cache.
 _FEW_TOKENS = 4096
@@ -133,7 +133,7 @@ class MarkovTagger(Tagger):
         labels, scheme, shared = storage.labelling(header)
         form = Form(header["input"], header["columns"], tuple(header["keys"]))
         n_states = len(labels)
-        storage.require(form.kind in get_args(SymbolKind), "input")
+        storage.require(form.kind in get_args(SymbolKind.__value__), "input")
         storage.require(storage.is_count(form.n_columns) and form.n_columns, "columns")
         storage.require(set(map(type, form.keys)) <= {str}, "keys")
         storage.require(len(form.keys) == form.n_columns * (form.kind == "dicts"), "keys")
@@ -188,7 +188,7 @@ class MarkovTagger(Tagger):
         columns = self.form.columns(sequences, is_training=False)
         return list(itertools.starmap(Alphabet.rows, zip(self.alphabets, columns, strict=True)))
 
-    def _map_batches(self, answer: Answer[Result], sequences: Sequences) -> list[Result]:
+    def _map_batches[Result](self, answer: Answer[Result], sequences: Sequences) -> list[Result]:
         offsets, rows, tables = sequences.offsets, self.rows(sequences), self._tables
 
         def answer_run(run: slice) -> Result:

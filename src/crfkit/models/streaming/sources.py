@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from crfkit.errors import InputError, plural
 from crfkit.features.sequences import Sequences, as_list, as_sequences, is_sparse
@@ -21,7 +21,7 @@ from crfkit.models.labels import Labelled
 from crfkit.models.samples import Origin, Sample, placing
 from crfkit.models.tagger import Tagger
 
-PathName: TypeAlias = str | os.PathLike[str]
+type PathName = str | os.PathLike[str]
 
 _IMMUTABLE = frozenset({str, bytes, int, float, bool, type(None)})
 _BATCH_TOKENS = 8192  # As Python objects, which may take kilobytes each.

@@ -6,11 +6,11 @@ import contextlib
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 from crfkit.errors import InputError
 
-Step: TypeAlias = Callable[[Any], Any]
+type Step = Callable[[Any], Any]
 
 _ATTEMPTS = 6
 _FIRST_WORKER_SECONDS, _RESTART_SECONDS = 120, 10

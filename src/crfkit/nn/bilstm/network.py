@@ -1,7 +1,7 @@
 """The BiLSTM-CRF as a PyTorch module."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +14,7 @@ from crfkit.nn.chain.layer import CRF
 PADDING, UNKNOWN = 0, 1
 MAX_SIZE, MAX_LAYERS = 4096, 16
 
-Ids: TypeAlias = Tensor | PackedSequence
+type Ids = Tensor | PackedSequence
 
 _CHARACTER_WINDOW = 3
 

@@ -14,7 +14,7 @@ from crfkit.features.encoded import split_sequences
 from crfkit.features.sequences import Sequences
 from crfkit.models import storage
 from crfkit.models.schemes import Label
-from crfkit.models.tagger import Answer, Result, Tagger
+from crfkit.models.tagger import Answer, Tagger
 from crfkit.nn.bilstm.network import BiLSTMCRF
 from crfkit.nn.bilstm.process import torch_work
 from crfkit.nn.bilstm.vocabulary import N_RESERVED, Encoded, Vocabulary
@@ -97,7 +97,7 @@ class NetworkTagger(Tagger):
             arrays[name] = tensor.float().numpy(force=True)
         return header, arrays
 
-    def _map_batches(self, answer: Answer[Result], sequences: Sequences) -> list[Result]:
+    def _map_batches[Result](self, answer: Answer[Result], sequences: Sequences) -> list[Result]:
         results = []
         size = _RUN_CELLS // max(len(self.labels), 32)
         with torch_work(self.n_jobs):

@@ -182,7 +182,7 @@ def answer(question: str, chains: Chains, backend: str, names: Sequence[str]) ->
     elif not _uses_kernels(backend, chains):
         result = _checked_answer(question, chains, names)
     elif needs_gradients:
-        result = _Kernels.apply((question, chains, names), *chains.scores)  # type: ignore[no-untyped-call]
+        result = _Kernels.apply((question, chains, names), *chains.scores)
     else:
         result = cpu.answer(question, chains, names, False)[0]
     return result

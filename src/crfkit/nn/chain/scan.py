@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,7 +10,7 @@ from torch import Tensor
 from crfkit.errors import InputError
 from crfkit.nn.tracing import is_exporting, is_forward_mode
 
-Step: TypeAlias = Callable[[Tensor, Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
+type Step = Callable[[Tensor, Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
 
 _KEPT_VALUES = 1 << 22  # Of the steps' (B, K, K) terms, the most that autograd may hold at once.
 
@@ -46,7 +46,7 @@ def scan(step: Step, carry: Tensor, matrices: Tensor, rows: Tensor, flags: Tenso
     pieces = []
     each = itertools.repeat(matrices) if matrices.ndim == 2 else matrices.split(size)
     for part in zip(each, rows.split(size), flags.split(size), strict=False):
-        carry, outputs = _Recomputed.apply(run, carry, *part)  # type: ignore[no-untyped-call]
+        carry, outputs = _Recomputed.apply(run, carry, *part)
         pieces.append(outputs)
     return torch.cat(pieces)
 
@@ -92,7 +92,7 @@ def _exported(step: Step, carry: Tensor, matrices: Tensor, rows: Tensor, flags: 
         return carry, output.clone()
 
     if torch.jit.is_tracing():
-        outputs: Tensor = torch.jit.script(loop)(carry, matrices, rows, flags)
+        outputs: Tensor = torch.jit.script_if_tracing(loop)(carry, matrices, rows, flags)
     else:
         from torch._higher_order_ops import scan as scan_operator
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from crfkit._native.jit import Array
-from crfkit._native.threads import Result, map_items
+from crfkit._native.threads import map_items
 from crfkit.dense.layers import Layers, whole
 from crfkit.dense.scene import Scene
 from crfkit.models.dense.backpropagation import Refinement
@@ -40,7 +40,7 @@ def _parameters(field: Field, setup: Setup) -> Parameters:
     )
 
 
-def _each_image(n_images: int, work: Callable[[int, int], Result]) -> list[Result]:
+def _each_image[Result](n_images: int, work: Callable[[int, int], Result]) -> list[Result]:
     """Call `work(image, threads)`. Whole images are the better shares, if they divide evenly."""
     n_threads = torch.get_num_threads()
     by_image = n_images % n_threads == 0 or n_images > 4 * n_threads

@@ -118,7 +118,7 @@ def refine(field: Field, setup: str, backend: str) -> Tensor:
     if torch.compiler.is_compiling():
         result: Tensor = _refine_operator(*arguments)
     elif torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in field):
-        result = _Kernels.apply(*arguments)  # type: ignore[no-untyped-call]
+        result = _Kernels.apply(*arguments)
     else:
         result = _forward(arguments, False)[0]
     return result

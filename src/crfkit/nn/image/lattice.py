@@ -5,7 +5,7 @@ is a gather, like blurring and slicing, and no two threads add to one cell.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -27,7 +27,7 @@ class Sparse(NamedTuple):
     weights: Tensor
 
 
-Product: TypeAlias = Callable[[Sparse, Tensor], Tensor]
+type Product = Callable[[Sparse, Tensor], Tensor]
 
 
 def plain_product(matrix: Sparse, values: Tensor) -> Tensor:
