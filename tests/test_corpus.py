@@ -1,6 +1,9 @@
 import gzip
+import subprocess
+import sys
 
 import pytest
+from conftest import ROOT
 
 from crfkit import InputError
 from crfkit.formats import corpus, text
@@ -87,7 +90,7 @@ def test_json_lines(tmp_path, name):
         ("f", "a X\nb Y\n\nc\n", "f:4: expected 2 columns, not 1"),
         ("f", "a b X\nb Y\nc Y\n", "f:1: expected 2 columns, not 3"),
         ("f", "a\tp\tX\nb\t\tY\nc\tp\tY\n", "f:2: expected 3 columns, not 2"),
-        ("f", "a,X\nb,Y\n", "f:1: found 1 column: expected a token and its label"),
+        ("f", "a/X\nb/Y\n", "f:1: found 1 column: expected a token and its label"),
         ("f", b"a X\n\ncaf\xe9 Y\n", "f:3: this is not utf-8 text"),
         ("f", b"a X\rcaf\xe9 Y\r", "f:2: this is not utf-8 text"),
         ("f", "a X\n".encode("utf-16-le"), "f:1: this is not utf-8 text"),
@@ -99,6 +102,7 @@ def test_json_lines(tmp_path, name):
         ("f.conllu", CONLLU + "word\tX\n", "f.conllu:8: expected a word's ID"),
         ("f.conllu", "1\ta" + "\t_" * 8, "UPOS is empty"),
         ("f.jsonl", '{"tokens": [], "labels": []}\n{"tokens"', "f.jsonl:2: expected one JSON"),
+        ("f.json", '[\n{"tokens": []}\n]', "f.json:1: .* not an array"),
         ("f.jsonl", '{"words": ["a"]}', 'f.jsonl:1: expected a list under "tokens"'),
         ("f", "a\tX\nb\tX\nNew York\t\nc\tX\n", "f:3: expected 2 columns, not 1"),
         ("f.conllu", "1\tNew York" + "\t_" * 7, "f.conllu:1: expected 10 columns, not 9"),
@@ -120,6 +124,14 @@ def test_lines_are_counted_across_blocks(tmp_path, monkeypatch):
     (tmp_path / "f").write_text("a X\nb Y\n\n" * 50 + "c\n")
     with pytest.raises(InputError, match="f:151: expected 2 columns"):
         list(corpus.stream_corpus(tmp_path / "f"))
+
+
+@pytest.mark.parametrize(("closing", "stream"), [("<&-", "input"), (">&-", "output")])
+def test_a_closed_stream_is_named(closing, stream):
+    command = [sys.executable, "-m", "crfkit", "tag", ROOT / "tests/models/v1-template.crf"]
+    shell = ["sh", "-c", f'"$@" {closing}', "sh", *command]
+    done = subprocess.run(shell, input="", capture_output=True, text=True)
+    assert done.stderr.splitlines()[-1].startswith(f"crfkit: standard {stream} is closed")
 
 
 @pytest.mark.parametrize(

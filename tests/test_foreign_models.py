@@ -134,6 +134,9 @@ def test_old_wapiti_headers_and_its_me_option(tmp_path):
     assert crfkit.load(tmp_path / "old").transition_weights["A", "A"] == -0.75
     (tmp_path / "me").write_text("#mdl#0#2\n#rdr#0/0/1\n" + body.replace("1:{}", "2:uy"))
     assert crfkit.load(tmp_path / "me").state_weights == {("x", "B"): 1, ("y", "A"): -0.75}
+    (tmp_path / "both").write_text("#mdl#0#2\n#rdr#1/0/1\n8:u%x[0,0],\n" + body.format("u"))
+    with pytest.raises(InputError, match="both: a Wapiti model that has both patterns and --me"):
+        crfkit.load(tmp_path / "both")
 
 
 def test_a_model_of_another_encoding_needs_it_named(tmp_path):
@@ -254,7 +257,13 @@ def test_text_models_as_people_save_them(models, tmp_path):
     for path in models[1], models[3]:
         data, expected = path.read_bytes(), crfkit.load(path).to_bytes()
         windows = b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n")
-        for variant in windows, data + b"\n\n", gzip.compress(data):
+        for variant in (
+            windows,
+            windows.rstrip(),
+            data.rstrip(),
+            data + b"\n\n",
+            gzip.compress(data),
+        ):
             (tmp_path / "m").write_bytes(variant)
             assert crfkit.load(tmp_path / "m").to_bytes() == expected
 

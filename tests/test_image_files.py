@@ -83,6 +83,56 @@ def test_pictures_as_people_save_them():
     assert np.array_equal(refined("cut.png p.npy") == 255, TRUTH == 0)
 
 
+@pytest.mark.parametrize("mode", ["RGB", "CMYK"])
+@pytest.mark.parametrize(
+    ("orientation", "turn"), [(2, "FLIP_LEFT_RIGHT"), (3, "ROTATE_180"), (8, "ROTATE_270")]
+)
+def test_jpegs_as_cameras_and_printers_save_them(mode, orientation, turn):
+    exif = Image.Exif()
+    exif[274] = orientation
+    picture = Image.fromarray(IMAGE).transpose(Image.Transpose[turn]).convert(mode)
+    picture.save("a.JPG", exif=exif, quality=100, subsampling=0, progressive=True)
+    assert (refined("a.JPG p.npy") == predict(IMAGE, PROBABILITIES)).mean() > 0.998
+
+
+def test_sixteen_bit_grey_pngs():
+    grey, levels = IMAGE[..., 0] * np.uint16(200), (PROBABILITIES[0] * 65535).astype(np.uint16)
+    labels = TRUTH.astype(np.uint16) * 1000
+    for name, array in {"grey": grey, "levels": levels, "labels": labels}.items():
+        Image.fromarray(array).save(f"{name}.png")
+    assert np.array_equal(refined("grey.png levels.png"), predict(grey, levels / 65535))
+    assert np.array_equal(
+        refined("grey.png labels.png --labels"), 1000 * predict(grey, labels=TRUTH)
+    )
+
+
+@pytest.mark.parametrize("ending", ["png", "tif", "npy", "npz", "nii.gz"])
+def test_paths_with_spaces_and_accents(ending):
+    (folder := Path("scènes (copy 2) 图")).mkdir()
+    write_raster(folder / "a b!.tif", np.moveaxis(IMAGE, -1, 0))
+    out, expected = f"{folder}/é [1].{ending}", predict(IMAGE, PROBABILITIES)
+    for arguments in ["p.npy", "-o", out], [out, "--labels", "--iterations", "0", "-o", "out.npy"]:
+        app(["refine", f"{folder}/a b!.tif", *arguments], standalone_mode=False)
+    assert np.array_equal(np.load("out.npy"), expected)
+
+
+@pytest.mark.parametrize(("name", "world"), [("a.png", "a.pgw"), ("a.jpeg", "a.jgw")])
+def test_a_world_file_places_a_picture(name, world, monkeypatch, caplog):
+    Image.fromarray(IMAGE).save(name)
+    expected = refined(f"{name} p.npy")
+    Path(world).write_text("10\n0\n0\n-10\n500005\n3999995\n")
+    run(f"refine {name} p.npy -o out.tif")
+    with rasterio.open("out.tif") as out:
+        assert out.transform == PLACE["transform"]
+        assert np.array_equal(out.read(1), expected)
+    write_raster("there.tif", PROBABILITIES, transform=from_origin(5e5 + 30, 4e6, 10, 10))
+    with pytest.raises(InputError, match="does not cover the same place"):
+        run(f"refine {name} there.tif -o out.tif")
+    monkeypatch.setitem(sys.modules, "rasterio", None)
+    assert np.array_equal(refined(f"{name} p.npy"), expected)
+    assert f"{world} is ignored" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("dtype", "options"),
     [
@@ -284,6 +334,7 @@ def test_faults_in_folders():
         ("refine image.png pickled.npy -o old.png", "pickled.npy: cannot be read"),
         ("refine image.png image.png -o old.png", "no probabilities"),
         ("refine cut.png p.npy -o old.png", "cut.png: cannot be read"),
+        ("refine old.png p.npy -o new.png", "old.png: this is damaged, or is none of PNG"),
         ("refine here.tif there.tif -o old.png", "does not cover the same place"),
         (
             f"refine image.png p.npy -o old.png --model {ROOT}/tests/models/v1-template.crf",

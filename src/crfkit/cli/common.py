@@ -15,20 +15,17 @@ from crfkit.errors import InputError, require
 from crfkit.features.sequences import Sequences
 from crfkit.formats.blocks import Block, Reading
 from crfkit.formats.corpus import read_corpus
-from crfkit.formats.text import check_output, packed_output
+from crfkit.formats.outputs import check_output, packed_output
 from crfkit.models import files
 from crfkit.models.tagger import Tagger
 from crfkit.models.words import segmenter
 
+_CORPUS = "Columns, CSV, CoNLL-U, JSON Lines or CRFsuite's format; - is standard input."
+
 Threads = Annotated[int | None, Option(help="How many threads. [default: all cores]")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show only warnings and errors.")]
-Corpus = Annotated[
-    Path, Argument(help="Columns, CoNLL-U, JSON Lines or CRFsuite's format; - is standard input.")
-]
-Corpora = Annotated[
-    list[Path],
-    Argument(help="Columns, CoNLL-U, JSON Lines or CRFsuite's format; - is standard input."),
-]
+Corpus = Annotated[Path, Argument(help=_CORPUS)]
+Corpora = Annotated[list[Path], Argument(help=_CORPUS)]
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="A Dask scheduler, whose workers read the files.")
 ]
@@ -40,7 +37,7 @@ Segment = Annotated[
 Format = Annotated[
     str | None,
     Option(
-        help="columns, tsv, conllu, jsonl or crfsuite; to segment, text or conllu. "
+        help="columns, tsv, csv, conllu, jsonl or crfsuite; to segment, text or conllu. "
         "[default: as the file shows]"
     ),
 ]
@@ -48,14 +45,14 @@ Encoding = Annotated[str, Option(help="The input's encoding. Output is always UT
 LabelColumn = Annotated[
     str | None,
     Option(
-        help="A column's number from 0, a CoNLL-U name or a JSON key. "
+        help="A column's number from 0, its name in a header or CoNLL-U, or a JSON key. "
         '[default: as in training, or else the last column, UPOS or "labels"]'
     ),
 ]
 Columns = Annotated[
     str | None,
     Option(
-        help="The feature columns, such as 0,2 or FORM,UPOS. "
+        help="The feature columns, by number or name, such as 0,2 or FORM,UPOS. "
         "[default: as in training, or else all but the label; for CoNLL-U, FORM]"
     ),
 ]
@@ -105,14 +102,16 @@ def feature_settings(sequences: Sequences, template: str | None, segment: bool) 
     return settings
 
 
+def _is_standard_output(path: Path) -> bool:
+    """Replacing the file behind /dev/stdout would lose what the shell is appending to."""
+    return bool(sys.stdout) and path.exists() and os.path.samestat(path.stat(), os.fstat(1))
+
+
 @contextlib.contextmanager
 def text_output(path: Path | None, *inputs: Path | None) -> Iterator[IO[bytes] | gzip.GzipFile]:
-    # Replacing the file behind /dev/stdout would lose what the shell is appending to.
-    if (
-        path is None
-        or str(path) == "-"
-        or (path.exists() and os.path.samestat(path.stat(), os.fstat(1)))
-    ):
+    if path is None or str(path) == "-" or _is_standard_output(path):
+        if sys.stdout is None:
+            raise InputError("standard output is closed: name a file with --output")
         yield sys.stdout.buffer
         return
     check_output(path, *inputs)

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import io
 import logging
 import os
 import signal
@@ -10,7 +11,7 @@ from types import FrameType
 from typing import NoReturn
 
 from crfkit.errors import InputError
-from crfkit.formats.text import unfinished_outputs
+from crfkit.formats.outputs import unfinished_outputs
 
 
 def _stop(number: int, _: FrameType | None) -> NoReturn:
@@ -33,6 +34,8 @@ class _ToStandardError(logging.Handler):
 
 
 def main() -> None:
+    if sys.stderr is None:  # It was closed, and `print` would fall back to standard output.
+        sys.stderr = io.StringIO()
     signal.signal(signal.SIGINT, _stop)
     signal.signal(signal.SIGTERM, _stop)
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup

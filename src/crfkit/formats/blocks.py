@@ -14,6 +14,8 @@ from crfkit._native.strings import Strings
 
 MAX_VALUE = 1e15
 """Of a feature. Its square still fits in float32."""
+SAMPLE_LINES = 500
+"""How many of a file's first lines decide its format."""
 
 
 @dataclass(frozen=True)

@@ -1,23 +1,32 @@
 """Column files, as the CoNLL shared tasks and CRF++ have them."""
 
 import itertools
+import logging
 import re
+from abc import abstractmethod
 from collections import Counter
 
 import numpy as np
 
 from crfkit._native.jit import Array
-from crfkit._native.strings import Strings
+from crfkit._native.strings import Strings, StringTable
 from crfkit.errors import InputError, plural
-from crfkit.formats.blocks import Reading, Selection
+from crfkit.formats.blocks import SAMPLE_LINES, Block, Reading, Selection
 from crfkit.formats.fields import Layout, Lines, split_lines
 from crfkit.formats.tables import TableBlock, with_marginals
 
 MAX_COLUMNS = 1000
+DOCSTART = "-DOCSTART-"
 
-_DOCSTART = "-DOCSTART-"
-_SAMPLE_LINES = 500
-_TOKEN_LINE = re.compile(rf"^(?!{_DOCSTART})[^\S\n]*\S.*\n", re.MULTILINE | re.ASCII)
+_LABEL_SAMPLE = 20_000
+_SPAN_LABEL = re.compile(r"[BIESLUM][-_]|[BIESMO_]?$|.*\|")
+_log = logging.getLogger("crfkit")
+_TOKEN_LINE = re.compile(rf"^(?!{DOCSTART})[^\S\n]*\S.*\n", re.MULTILINE | re.ASCII)
+
+
+def check_width(name: str, width: int) -> None:
+    if width > MAX_COLUMNS:
+        raise InputError(f"{name}: its lines have over {MAX_COLUMNS:,} columns, which is the limit")
 
 
 def find_layout(text: str, name: str, only_tabs: bool, widest: int | None) -> Layout | None:
@@ -25,7 +34,7 @@ def find_layout(text: str, name: str, only_tabs: bool, widest: int | None) -> La
 
     `widest` is the most columns that a model expects, which helps when there are few lines.
     """
-    matches = itertools.islice(_TOKEN_LINE.finditer(text), _SAMPLE_LINES)
+    matches = itertools.islice(_TOKEN_LINE.finditer(text), SAMPLE_LINES)
     sample = "".join(match[0] for match in matches)
     if not sample:
         return None
@@ -45,31 +54,31 @@ def find_layout(text: str, name: str, only_tabs: bool, widest: int | None) -> La
         if only_tabs or (tabs_fit and not spaces_fit)
         else Layout(spaced, False)
     )
-    if layout.width > MAX_COLUMNS:
-        raise InputError(f"{name}: its lines have over {MAX_COLUMNS:,} columns, which is the limit")
+    check_width(name, layout.width)
     return layout
 
 
-class ColumnBlock(TableBlock):
-    format = "columns"
+class ColumnBlock(Block):
+    """Tokens with equal numbers of columns, of which one may be the label."""
 
-    def _classify(self, lines: Lines) -> tuple[Array, Array]:
-        data, starts, ends = lines.fields
-        found = np.flatnonzero(ends[:, 0] - starts[:, 0] == len(_DOCSTART))
-        spelled = data[starts[found, :1] + np.arange(len(_DOCSTART))]
-        self._docstarts = found[(spelled == list(_DOCSTART.encode())).all(axis=1)]
-        is_break = lines.counts == 0
-        is_break[self._docstarts] = True
-        return ~is_break, is_break
+    format = "columns"
+    width: int
+
+    @abstractmethod
+    def cells(self, columns: list[int]) -> Strings: ...
 
     def _index(self, column: str | int) -> int:
+        """Of a column that the user asked for."""
+        return self._numbered(column, self.width)
+
+    def _numbered(self, column: str | int, width: int, named: str = "") -> int:
         is_number = re.fullmatch(r"\s*-?\d{1,9}\s*", str(column))
-        if not is_number or not -self.width <= int(column) < self.width:
+        if not is_number or not -width <= int(column) < width:
             raise InputError(
                 f"{self.name}: there is no column {column!r}: "
-                f"this file's are numbered from 0 to {self.width - 1}"
+                f"this file's are {named}numbered from 0 to {width - 1}"
             )
-        return int(column) % self.width
+        return int(column) % width
 
     def _wrong_width(self, expected: str) -> InputError:
         return InputError(f"{self.place(0, 0)}: found {plural(self.width, 'column')}: {expected}")
@@ -80,10 +89,12 @@ class ColumnBlock(TableBlock):
         if trained is None:
             return self.width - 1
         if self.width == trained.width and trained.label is not None:
-            return self._index(trained.label)
+            return self._numbered(trained.label, self.width)
         if needed:
+            hint = "for commas, give --format csv" if self.width == 1 else None
             raise self._wrong_width(
-                f"training had {trained.width}, with the label; --label-column names another"
+                f"training had {trained.width}, with the label; "
+                + (hint or "--label-column names another")
             )
         return None
 
@@ -96,7 +107,7 @@ class ColumnBlock(TableBlock):
         if trained is None:
             if not others:
                 raise self._wrong_width(
-                    "expected a token and its label, with a tab or spaces between"
+                    "expected a token and its label, with a tab, spaces or a comma between"
                 )
             return others
         if label is None and self.width > (trained.width or 0):
@@ -112,15 +123,41 @@ class ColumnBlock(TableBlock):
         return [others[rank] for rank in present]
 
     def select(self, asked: Reading, trained: Reading | None, with_labels: bool) -> Selection:
-        if not len(self.token_lines):  # Then nothing says how many columns there are.
+        if not self.offsets[-1]:  # Then nothing says how many columns there are.
             return Selection(self.cells([]), None, asked)
         label = self._label_column(asked, trained, with_labels)
         columns = self._feature_columns(asked, trained, label)
         if with_labels and label in columns:
             raise InputError(f"{self.name}: column {label} is the label, so it cannot be a feature")
         labels = self.cells([label]) if with_labels and label is not None else None
+        if labels and trained is None:
+            self._check_first_row(labels)
         reading = Reading(self.format, label, tuple(columns), self.width)
         return Selection(self.cells(columns), labels, reading)
+
+    def _odd_first_label(self, labels: Strings, fewest: int) -> str | None:
+        """What to say if the first of at least `fewest` labels looks like a column's name."""
+        ids = StringTable().add(labels.take((slice(_LABEL_SAMPLE), 0)))
+        (first,) = labels.take(([0], 0)).tolist()
+        is_alone = len(ids) >= fewest and ids.max() < len(ids) / 3 and ids[1:].all()
+        if is_alone and not _SPAN_LABEL.match(first):
+            return f"{self.place(0, 0)}: no other line has the label {first!r:.40}, as in a header"
+        return None
+
+    def _check_first_row(self, labels: Strings) -> None:
+        if doubt := self._odd_first_label(labels, 200):
+            _log.warning(f"{doubt}. If it is one, remove it, or name its columns word and label.")
+
+
+class TextColumnBlock(TableBlock, ColumnBlock):
+    def _classify(self, lines: Lines) -> tuple[Array, Array]:
+        data, starts, ends = lines.fields
+        found = np.flatnonzero(ends[:, 0] - starts[:, 0] == len(DOCSTART))
+        spelled = data[starts[found, :1] + np.arange(len(DOCSTART))]
+        self._docstarts = found[(spelled == list(DOCSTART.encode())).all(axis=1)]
+        is_break = lines.counts == 0
+        is_break[self._docstarts] = True
+        return ~is_break, is_break
 
     def _edits(
         self, reading: Reading, labels: list[str], ids: Array, marginals: Array | None

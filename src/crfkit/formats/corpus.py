@@ -12,14 +12,16 @@ from typing import NamedTuple, cast
 from crfkit.errors import InputError
 from crfkit.formats import conllu
 from crfkit.formats.attributes import AttributeBlock, shows_attributes
-from crfkit.formats.blocks import Block
-from crfkit.formats.columns import ColumnBlock, find_layout
+from crfkit.formats.blocks import SAMPLE_LINES, Block
+from crfkit.formats.columns import TextColumnBlock, find_layout
 from crfkit.formats.fields import Layout
 from crfkit.formats.jsonl import JsonBlock
+from crfkit.formats.rows import SheetBlock
+from crfkit.formats.sheets import Sheet, find_sheet
 from crfkit.formats.text import stream_text
 from crfkit.formats.words import WordBlock
 
-FORMATS = ("columns", "tsv", "conllu", "jsonl", "crfsuite")
+FORMATS = ("columns", "tsv", "csv", "conllu", "jsonl", "crfsuite")
 MAX_SEQUENCE_CHARACTERS = 1 << 26
 STANDARD_INPUT = Path("-")
 
@@ -57,16 +59,34 @@ class _Parser:
         if format not in (None, *formats):
             raise InputError(f"the format must be one of {', '.join(formats)}, not {format!r}")
         self.name = display_name(path)
-        self.format = format or _SUFFIXES.get(Path(path.name.lower().removesuffix(".gz")).suffix)
+        self._suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+        self.format = format or _SUFFIXES.get(self._suffix)
         self.line = 1
         self._expected, self._is_guess = expected, False
         self._layout: Layout | None = None
+        self._sheet: Sheet | None = None
+        self._may_be_sheet = self.format in ("tsv", "csv") or not (
+            self.format or expected.attributes
+        )
+
+    def look_for_sheet(self, start: str) -> None:
+        """Once, and before the text is divided, since a sheet may have no blank lines."""
+        if self._may_be_sheet and not (_JSON_START.match(start) or _CONLLU_START.match(start)):
+            is_csv, widest = self._suffix == ".csv", self._expected.widest
+            self._sheet = find_sheet(start, self.format, is_csv, widest)
+        self._may_be_sheet = False
 
     def end_of_sequences(self, text: str, checked: int) -> int:
         """The length of the whole sequences in `text`, none of which ends before `checked`."""
         if self.format == "jsonl" or (not self.format and _JSON_START.match(text)):
             return text.rfind("\n", checked) + 1
         match = _THROUGH_LAST_BLANK_LINE.match(text, max(0, checked - 1000))
+        if self._may_be_sheet:
+            if not (match and match[0].strip()) and text.count("\n") < SAMPLE_LINES:
+                return 0
+            self.look_for_sheet(text[: text.rfind("\n") + 1])
+        if self._sheet:
+            return self._sheet.end_of_sequences(text, checked)
         return match.end() if match else 0
 
     def parse(self, text: str) -> Block:
@@ -78,9 +98,7 @@ class _Parser:
     def _format_of(self, text: str) -> str:
         if _JSON_START.match(text):
             return "jsonl"
-        if _CONLLU_START.match(
-            text
-        ):  # As columns, it would leak its annotations into the features.
+        if _CONLLU_START.match(text):  # As columns, its annotations would leak into the features.
             return "conllu"
         widest, _, attributes = self._expected
         if (attributes or widest is None) and shows_attributes(
@@ -91,6 +109,8 @@ class _Parser:
         return "crfsuite" if self._is_guess else "columns"
 
     def _block(self, text: str) -> Block:
+        if self._sheet:
+            return SheetBlock(text, self.name, self.line, self._sheet)
         if not self.format and text.strip():
             self.format = self._format_of(text)
         if self.format == "crfsuite":
@@ -103,7 +123,7 @@ class _Parser:
         self._layout = self._layout or find_layout(
             text, self.name, only_tabs, self._expected.widest
         )
-        return ColumnBlock(text, self.name, self.line, self._layout or Layout(1, only_tabs))
+        return TextColumnBlock(text, self.name, self.line, self._layout or Layout(1, only_tabs))
 
 
 class _WordParser(_Parser):
@@ -111,6 +131,7 @@ class _WordParser(_Parser):
 
     def __init__(self, path: Path, format: str | None) -> None:
         super().__init__(path, format, Expected(), ("text", "conllu"))
+        self._may_be_sheet = False
 
     def end_of_sequences(self, text: str, checked: int) -> int:
         if self.format == "conllu" or (not self.format and _CONLLU_START.match(text)):
@@ -138,6 +159,8 @@ class _WordParser(_Parser):
 def _texts(path: Path, parser: _Parser, encoding: str) -> Iterator[str]:
     """The file's text, in pieces that end where a sequence does."""
     standard_input = path == STANDARD_INPUT
+    if standard_input and sys.stdin is None:
+        raise InputError("standard input is closed")
     with contextlib.nullcontext(sys.stdin.buffer) if standard_input else path.open("rb") as stream:
         pending = ""
         for piece in stream_text(cast(io.BufferedReader, stream), parser.name, encoding):
@@ -151,6 +174,7 @@ def _texts(path: Path, parser: _Parser, encoding: str) -> Iterator[str]:
                     "characters: are the blank lines between sequences missing?"
                 )
         if pending:
+            parser.look_for_sheet(pending + "\n")
             yield pending
 
 

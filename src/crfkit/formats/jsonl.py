@@ -62,6 +62,8 @@ class JsonBlock(Block):
 
 
 def _parse(line: str, place: str) -> dict[str, Any]:
+    if line.lstrip().startswith("["):
+        raise InputError(f"{place}: expected one JSON object a line, not an array: try jq -c '.[]'")
     try:
         record = json.loads(line)
     except (ValueError, RecursionError) as error:

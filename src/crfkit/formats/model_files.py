@@ -2,11 +2,10 @@
 
 import gzip
 import io
-import zlib
 
 from crfkit.errors import InputError
 from crfkit.formats import container
-from crfkit.formats.text import GZIP_MAGIC
+from crfkit.formats.text import is_gzipped, unpacking
 
 _START_BYTES = 16
 _MOST_GROWTH, _ALWAYS_UNPACKED = 50, 1 << 25
@@ -14,7 +13,7 @@ _MOST_GROWTH, _ALWAYS_UNPACKED = 50, 1 << 25
 
 def model_bytes(stream: io.BufferedReader) -> bytes:
     """A model of any tool, gzipped or not. No more of another file is read than its start."""
-    if stream.peek(2)[:2] != GZIP_MAGIC:
+    if not is_gzipped(stream):
         start = _checked(stream.read(_START_BYTES))
         if not stream.seekable():
             return start + stream.read()
@@ -23,13 +22,10 @@ def model_bytes(stream: io.BufferedReader) -> bytes:
         return stream.read(size)
     packed = stream.read()
     limit = _ALWAYS_UNPACKED + _MOST_GROWTH * len(packed)
-    try:
-        with gzip.GzipFile(fileobj=io.BytesIO(packed)) as unpacked:
-            data = bytearray(_checked(unpacked.read(_START_BYTES)))
-            while len(data) <= limit and (piece := unpacked.read(1 << 22)):
-                data += piece
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise InputError(f"the gzip file is damaged: {error}") from None
+    with unpacking(), gzip.GzipFile(fileobj=io.BytesIO(packed)) as unpacked:
+        data = bytearray(_checked(unpacked.read(_START_BYTES)))
+        while len(data) <= limit and (piece := unpacked.read(1 << 22)):
+            data += piece
     if len(data) > limit:
         raise InputError(f"it unpacks to over {_MOST_GROWTH} times its size: gunzip it first")
     return bytes(data)

@@ -1,26 +1,42 @@
-"""Reading text, gzipped or not, and writing files atomically."""
+"""Reading text, gzipped or not."""
 
 import codecs
 import contextlib
 import gzip
 import io
-import os
 import re
-import secrets
-import shutil
-import stat
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, BinaryIO
 
 from crfkit.errors import InputError
+from crfkit.formats.outputs import atomic_output as atomic_output
+from crfkit.formats.outputs import atomic_path as atomic_path
+from crfkit.formats.outputs import check_output as check_output
+from crfkit.formats.outputs import check_writable as check_writable
+from crfkit.formats.outputs import packed_output as packed_output
 
 _READ_BYTES = 1 << 22
-GZIP_MAGIC = b"\x1f\x8b"
+_WORKBOOK = "this is a workbook or an archive, not text: save the sheet as CSV UTF-8, or unpack it"
+_UTF_16 = "this is UTF-16 text: save it as UTF-8 or, if it is a corpus, give --encoding utf-16"
+_CAUSES = {
+    b"PK": _WORKBOOK,
+    b"\xd0\xcf": _WORKBOOK,
+    codecs.BOM_UTF16_LE: _UTF_16,
+    codecs.BOM_UTF16_BE: _UTF_16,
+}
 
-unfinished_outputs: set[Path] = set()
-"""For a signal handler to remove."""
+
+def is_gzipped(stream: io.BufferedReader) -> bool:
+    return stream.peek(2)[:2] == b"\x1f\x8b"
+
+
+@contextlib.contextmanager
+def unpacking(prefix: str = "") -> Iterator[None]:
+    try:
+        yield
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise InputError(f"{prefix}the gzip file is damaged: {error}") from None
 
 
 def check_encoding(encoding: str) -> None:
@@ -38,31 +54,33 @@ def _decoder(encoding: str) -> io.IncrementalNewlineDecoder:
 def stream_text(stream: io.BufferedReader, name: str, encoding: str) -> Iterator[str]:
     """The text as it arrives, with no byte order mark, and "\\n" for every kind of line end."""
     decoder, line, previous, ended = _decoder(encoding), 1, "\n", False
-    read = gzip.GzipFile(fileobj=stream).read if stream.peek(2)[:2] == GZIP_MAGIC else stream.read1
+    read = gzip.GzipFile(fileobj=stream).read if is_gzipped(stream) else stream.read1
+    start = stream.peek(2)[:2]
     while not ended:
-        try:
+        with unpacking(f"{name}: "):
             data = read(_READ_BYTES)
-            ended = not data
+        ended = not data
+        try:
             text = decoder.decode(data, ended)
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise InputError(f"{name}: the gzip file is damaged: {error}") from None
         except UnicodeError as error:
             if isinstance(error, UnicodeDecodeError):
                 before = error.object[: error.start].decode(encoding, "replace")
                 line += len(re.findall(r"\r\n?|\n", before))
-            raise _wrong_encoding(name, line, encoding) from None
+            raise _not_text(name, line, encoding, start) from None
         if "\0" in text:
-            raise _wrong_encoding(name, line + text.count("\n", 0, text.index("\0")), encoding)
+            raise _not_text(name, line + text.count("\n", 0, text.index("\0")), encoding, start)
         # Files joined with `cat` have a mark at the start of each.
         yield (previous + text).replace("\n\ufeff", "\n")[1:]
         previous = text[-1:] or previous
         line += text.count("\n")
 
 
-def _wrong_encoding(name: str, line: int, encoding: str) -> InputError:
+def _not_text(name: str, line: int, encoding: str, start: bytes) -> InputError:
+    if line == 1 and start in _CAUSES:
+        return InputError(f"{name}: {_CAUSES[start]}")
     return InputError(
         f"{name}:{line}: this is not {encoding} text: "
-        "save it as UTF-8 or, if it is a corpus, name its --encoding"
+        "save it as UTF-8 or, if it is a corpus, name its --encoding, such as cp1252"
     )
 
 
@@ -73,21 +91,8 @@ def read_text(path: Path, limit: int) -> str:
         for piece in stream_text(stream, str(path), "utf-8"):
             text += piece
             if len(text) > limit:
-                raise InputError(f"{path}: over {limit:,} characters is too long")
+                raise InputError(f"{path}: the file goes past the limit of {limit:,} characters")
     return text
-
-
-def check_writable(path: Path) -> None:
-    """Refuse before the work, not after it."""
-    if path.is_dir():
-        raise InputError(f"{path}: this is a folder, not a file")
-    folder = path.resolve().parent
-    if not (
-        os.access(path, os.W_OK)
-        if path.exists()
-        else folder.is_dir() and os.access(folder, os.W_OK)
-    ):
-        raise InputError(f"{path}: cannot write here: is the folder missing or read-only?")
 
 
 def is_shared(path: Path) -> bool:
@@ -95,55 +100,3 @@ def is_shared(path: Path) -> bool:
     folder = path.absolute().parent.resolve()
     is_own = folder in (Path("/dev"), Path("/dev/fd")) or folder.is_relative_to("/proc")
     return path.is_file() and not is_own
-
-
-def check_output(output: Path, *inputs: Path | None) -> None:
-    check_writable(output)
-    if output.is_file() and any(
-        path and path.exists() and output.samefile(path) for path in inputs
-    ):
-        raise InputError(f"{output}: the output would overwrite an input")
-
-
-@contextlib.contextmanager
-def atomic_path(path: Path, temporary: Path | None = None) -> Iterator[Path]:
-    """An empty file to write, which takes the place of `path` only once it is whole."""
-    target = path.resolve()
-    temporary = temporary or target.with_name(f".crfkit-{secrets.token_hex(6)}.tmp")
-    unfinished_outputs.add(temporary)
-    try:
-        with temporary.open("xb") as stream:
-            if target.exists():
-                shutil.copymode(target, temporary)
-                temporary.chmod(temporary.stat().st_mode | stat.S_IWUSR)
-            yield temporary
-            os.fsync(stream.fileno())
-        temporary.replace(target)
-    except OSError as error:
-        if error.filename in (None, str(temporary)):
-            error.filename = str(path)
-        raise
-    finally:
-        with contextlib.suppress(OSError):
-            temporary.unlink()
-        unfinished_outputs.discard(temporary)
-
-
-@contextlib.contextmanager
-def atomic_output(path: Path) -> Iterator[BinaryIO]:
-    """As `atomic_path`, but open. A device or a pipe cannot be replaced, and is written to."""
-    is_special = path.exists() and not path.is_file()
-    naming = contextlib.nullcontext(path) if is_special else atomic_path(path)
-    with naming as name, name.open("wb") as stream:
-        yield stream
-
-
-@contextlib.contextmanager
-def packed_output(path: Path) -> Iterator[IO[bytes] | gzip.GzipFile]:
-    """As `atomic_output`, and gzipped if the name ends in .gz."""
-    with atomic_output(path) as stream:
-        if path.suffix == ".gz":
-            with gzip.GzipFile("", "wb", 3, stream, mtime=0) as packed:
-                yield packed
-        else:
-            yield stream

@@ -10,10 +10,10 @@ import numpy as np
 
 from crfkit._native.jit import Array
 from crfkit.errors import InputError, plural
+from crfkit.formats.blocks import MAX_VALUE
 from crfkit.formats.text import stream_text
 
 MAX_DIMENSIONS = 16_384
-MAX_VALUE = 1e15
 
 _MAX_LINE = 64 * MAX_DIMENSIONS
 _HEADER = re.compile(r" *([0-9]{1,18}) +([0-9]{1,9})")  # The number of words, and of dimensions.

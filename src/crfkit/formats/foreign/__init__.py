@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from crfkit.errors import InputError
 from crfkit.formats.foreign import crfpp, crfsuite, wapiti
-from crfkit.formats.foreign.model import ForeignModel
+from crfkit.formats.foreign.model import ForeignModel, UnsupportedModelError
 
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _READERS: dict[bytes, tuple[str, Callable[[bytes, str], ForeignModel]]] = {
@@ -31,8 +31,8 @@ def read_foreign(data: bytes, encoding: str = "utf-8") -> ForeignModel:
             f"this {tool} model is damaged, or was not trained on {encoding} text: "
             "name its encoding to `crfkit convert --encoding` or to `crfkit.load`"
         ) from None
-    except NotImplementedError as error:
-        raise InputError(str(error)) from None
+    except UnsupportedModelError:
+        raise
     except InputError as error:
         raise InputError(f"this {tool} model is truncated or damaged: {error}") from None
     except (IndexError, struct.error):

@@ -36,9 +36,8 @@ def _model(
     is_tiled = np.array_equal(bounds[::2], np.append(firsts[order], len(weights)))
     expect(is_tiled, "attributes: they do not account for the weights")
     packed = StringTable.of(attributes).strings
-    str(
-        packed.data[: packed.ends.max(initial=0)].data, "utf-8"
-    )  # Names in another encoding would never be found.
+    # Names in another encoding would never be found.
+    str(packed.data[: packed.ends.max(initial=0)].data, "utf-8")
     places = np.flatnonzero(weights)
     states, edges = from_blocks(bounds, places, weights[places])
     return ForeignModel(
@@ -48,9 +47,8 @@ def _model(
 
 def read_text(data: bytes, encoding: str) -> ForeignModel:
     lines = ModelLines(data)
-    if not (
-        header := _TEXT_HEADER.fullmatch(b"\n".join(lines.paragraph().take(slice(5)).tobytes()))
-    ):
+    header = _TEXT_HEADER.fullmatch(b"\n".join(lines.paragraph().take(slice(5)).tobytes()))
+    if not header:
         raise InputError("bad header")
     texts = lines.paragraph().tobytes(), lines.paragraph().tobytes()
     firsts, attributes = lines.numbered(lines.paragraph(), " ", "a number and an attribute")

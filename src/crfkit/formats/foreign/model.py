@@ -11,6 +11,10 @@ from crfkit._native.strings import Strings
 from crfkit.errors import InputError
 
 
+class UnsupportedModelError(InputError):
+    """The model is whole, but uses something that crfkit lacks."""
+
+
 class Weights(NamedTuple):
     counts: Array
     """How many weights each source has."""

@@ -9,7 +9,14 @@ import numpy as np
 
 from crfkit._native.strings import Strings
 from crfkit.formats.foreign.lines import ModelLines, copied
-from crfkit.formats.foreign.model import ForeignModel, block_bounds, expect, from_blocks, in_utf8
+from crfkit.formats.foreign.model import (
+    ForeignModel,
+    UnsupportedModelError,
+    block_bounds,
+    expect,
+    from_blocks,
+    in_utf8,
+)
 
 _KINDS = ("maxent", "memm", "crf")
 
@@ -51,7 +58,8 @@ def read(data: bytes, encoding: str) -> ForeignModel:
     lines.expect(np.diff(places, prepend=-1) > 0, "in ascending order")
     values = lines.weights(spellings)
     expect(not lines.remaining, "number of weights")
-    expect(lines.ends_line, "last line: it has no end, so it may have been cut")
+    # Wapiti ends each weight with an exponent, so a last line that was cut shows.
+    expect(lines.ends_line or re.search(rb"([pe][-+]\d+|,)$", data[-9:]), "last line")
     _check_encoding(attributes, patterns, encoding)
 
     kinds = attributes.data[attributes.starts]
@@ -60,7 +68,7 @@ def read(data: bytes, encoding: str) -> ForeignModel:
     states, edges = from_blocks(block_bounds(is_state, is_edge, len(labels)), places, values)
     if is_maxent:  # With --me, Wapiti puts a u before each name.
         if patterns:
-            raise NotImplementedError(
+            raise UnsupportedModelError(
                 "a Wapiti model that has both patterns and --me cannot be opened"
             )
         attributes = attributes._replace(starts=attributes.starts + 1)

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from crfkit.errors import InputError
+from crfkit.formats.outputs import atomic_output, atomic_path
 from crfkit.formats.rasters.raster import Layout, Raster, Role, Write, check_fits, filling
-from crfkit.formats.text import atomic_output, atomic_path
 
 _NAMES = {
     "image": ("image",),

@@ -11,8 +11,8 @@ import numpy as np
 
 from crfkit._native.jit import Array
 from crfkit.errors import InputError, require
+from crfkit.formats.outputs import atomic_path
 from crfkit.formats.rasters.raster import Footprint, Layout, Raster, Role, Write, decoding
-from crfkit.formats.text import atomic_path
 
 _CACHE_BYTES = 300_000_000  # GDAL would take a twentieth of the machine's memory.
 _BLOCK = 128
@@ -98,6 +98,13 @@ def _geo(dataset: Any) -> tuple[dict[str, Any], Footprint | None]:
     corners = ends @ np.reshape(tuple(dataset.transform)[:6], (2, 3)).T
     footprint = Footprint(dataset.crs, corners, max(dataset.res))
     return geo | {"crs": dataset.crs, "transform": dataset.transform}, footprint
+
+
+def place(path: Path, driver: str) -> tuple[dict[str, Any], Footprint] | None:
+    """What a sidecar says of a picture."""
+    with _open(require("rasterio", "geo", path), path.resolve(), driver=driver) as dataset:
+        geo, footprint = _geo(dataset)
+    return footprint and (geo, footprint)
 
 
 def read(path: Path, role: Role, is_tiff: bool, resources: contextlib.ExitStack) -> Raster:

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from crfkit.errors import require
+from crfkit.formats.outputs import atomic_output
 from crfkit.formats.rasters.raster import (
     Footprint,
     Layout,
@@ -17,7 +18,6 @@ from crfkit.formats.rasters.raster import (
     check_fits,
     filling,
 )
-from crfkit.formats.text import atomic_output
 
 _MILLIMETRES = {"meter": 1e3, "micron": 1e-3}
 

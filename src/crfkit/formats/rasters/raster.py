@@ -69,6 +69,14 @@ def decoding(path: Path) -> Iterator[None]:
         raise InputError(f"{path}: cannot be read: {error.__cause__ or error!s:.200}") from None
 
 
+def sidecar(path: Path) -> Path | None:
+    """A world file, such as a.pgw or a.pngw for a.png, or GDAL's own, which may give its place."""
+    kind = path.suffix.lower()
+    endings = f"{kind[:2]}{kind[-1]}w", f"{kind}w", ".wld"
+    others = [path.with_suffix(case(end)) for end in endings for case in (str.lower, str.upper)]
+    return next(filter(Path.exists, [*others, Path(f"{path}.aux.xml")]), None)
+
+
 def check_fits(path: Path, shape: tuple[int, ...], dtype: Any, limit: Callable[[], int]) -> None:
     size = float(np.prod(shape, dtype=np.float64)) * np.dtype(dtype).itemsize
     if size > 1 << 27 and size > limit() / 2:

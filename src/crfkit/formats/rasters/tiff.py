@@ -8,6 +8,7 @@ from typing import Any
 from PIL import TiffImagePlugin
 
 from crfkit.errors import InputError
+from crfkit.formats.rasters.raster import sidecar
 
 _KIND, _WIDTH, _HEIGHT, _BITS, _PHOTOMETRIC = 254, 256, 257, 258, 262
 _DESCRIPTION, _SAMPLES, _SAMPLE_FORMAT = 270, 277, 339
@@ -53,11 +54,7 @@ def pages(found: list[Any]) -> list[int]:
 
 def is_plain(path: Path, found: list[Any]) -> bool:
     """Pillow drops places, masks and bands, and misreads signed bytes and many wider layouts."""
-    has_sidecar = any(
-        other.exists()
-        for other in (*map(path.with_suffix, (".tfw", ".tifw", ".wld")), Path(f"{path}.aux.xml"))
-    )
-    if has_sidecar or not found or any(tags.get(_KIND, 0) & _MASK for tags in found):
+    if sidecar(path) or not found or any(tags.get(_KIND, 0) & _MASK for tags in found):
         return False
     tags = found[0]
     if _GEO_TAGS & set(tags) or tags.get(_WIDTH, 0) * tags.get(_HEIGHT, 0) > _MOST_PIXELS:

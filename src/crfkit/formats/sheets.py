@@ -1,0 +1,264 @@
+"""Telling a spreadsheet's export from a column file, and what each of its columns is for."""
+
+import csv
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from crfkit.errors import InputError, plural
+from crfkit.formats.attributes import shows_attributes
+from crfkit.formats.blocks import SAMPLE_LINES
+
+_SAMPLE_CHARACTERS = 1 << 17  # The csv module refuses a longer cell.
+_TITLE_ROWS = 10
+
+# Header names, as `plain_name` spells them.
+_NUMBER = "(?:id|idx|index|no|nr|num|number)"
+_WORDS = ("word", "words", "token", "tokens", "form", "char", "character", "text")
+_LABEL = re.compile(
+    r"(?:gold|true|ner?|bio|iob2?|entity|chunk)?(?:tag|label)s?|ner|bio|iob2?|entity|chunk|class"
+)
+_ANNOTATION = re.compile(r"[ux]?pos(?:tags?)?|lemma")
+_SENTENCE = re.compile(rf"(?:sent|sentence|seq|sequence)s?{_NUMBER}?")
+_DOCUMENT = re.compile(rf"(?:doc|document|file|article){_NUMBER}?")
+_POSITION = re.compile(rf"(?:word|token|row)?(?:{_NUMBER}|position|start|end|offset)|unnamed\d+|")
+
+_LONE_QUOTE = re.compile(r'"(?<![^\t\n]")(?!(?:[^"\t\n]|"")*+"[\t\n])')
+_ESCAPED_CELL = re.compile(r'"(?<![^\t\n]")(?:""|,)"\t')  # A quote or a comma, as Excel has it.
+_ALL_QUOTED = re.compile(r'\s*"[^\t\n]+"(?:\t"[^\t\n]+")+\n')
+# A space that parts columns, unlike those of "a, b" and "Sentence: 1".
+_INNER_SPACE = re.compile(r"(?:^[,;]|[^\s,;])(?<!\w:) +\S")
+
+
+def plain_name(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold().replace("#", "no"))
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """How to read the rows of one file."""
+
+    delimiter: str
+    is_quoted: bool = True
+    width: int = 1
+    header: tuple[str, ...] = ()
+    top: int = 0
+    """How many lines the header and any titles take."""
+    kept: tuple[int, ...] = (0,)
+    """The columns that a column file would have, in its order: the word first, the label last."""
+    groups: tuple[int, ...] = ()
+    """A new value in one of these columns starts a sequence."""
+    numbers_sentences: bool = False
+    """If not, an empty row ends a sequence."""
+
+    @property
+    def _dialect(self) -> dict[str, Any]:
+        quoting = csv.QUOTE_MINIMAL if self.is_quoted else csv.QUOTE_NONE
+        return {"delimiter": self.delimiter, "quoting": quoting, "skipinitialspace": True}
+
+    def cells(self, line: str) -> list[str]:
+        """A lenient look at one line."""
+        line = line[:_SAMPLE_CHARACTERS]
+        is_plain = '"' not in line and self.delimiter != " "
+        row = line.split(self.delimiter) if is_plain else next(csv.reader([line], **self._dialect))
+        return [cell.strip(" ") for cell in row]
+
+    def rows(self, text: str, name: str, first_line: int) -> Iterator[list[str] | None]:
+        """Each line's `width` cells, or None for a title or a header. Joined files repeat that."""
+        lines = text.split("\n")[:-1]
+        n_above = min(max(self.top + 1 - first_line, 0), len(lines))
+        yield from [None] * n_above
+        reader = csv.reader(lines[n_above:], strict=True, **self._dialect)
+        width, header, count, fault = self.width, list(self.header), 0, ""
+        try:
+            for row in reader:
+                if reader.line_num != count + 1:  # A stray quote would swallow rows in silence.
+                    break
+                if len(row) != width:
+                    if any(map(str.strip, row[width if len(row) > width else 0 :])):
+                        fault = f"expected {plural(width, 'cell')}, not {len(row)}"
+                        break
+                    row = (row + [""] * width)[:width]
+                yield None if row == header else row
+                count += 1
+        except csv.Error as error:
+            if "limit" in str(error) and reader.line_num == count + 1:
+                fault = f"a cell goes past the limit of {csv.field_size_limit():,} characters"
+        if (index := n_above + count) < len(lines):
+            fault = fault or 'a quoted cell must end on its own line, and a quote mark is """"'
+            raise InputError(f"{name}:{first_line + index}: {fault}, in {lines[index]!r:.60}")
+
+    def end_of_sequences(self, text: str, checked: int) -> int:
+        """The length of the whole sequences in `text`, none of which ends well before `checked`."""
+        end, later, later_start = text.rfind("\n") + 1, [""] * len(self.groups), 0
+        while end > max(checked - 1000, 0):
+            start = text.rfind("\n", 0, end - 1) + 1
+            cells = self.cells(text[start : end - 1])
+            if self.header and tuple(cells[: self.width]) == self.header:
+                break  # It stays with its rows, whose predictions say what to add to it.
+            if any(cells):
+                marks = [cells[column] if column < len(cells) else "" for column in self.groups]
+                if any(new and new != old for old, new in zip(marks, later, strict=True)):
+                    return later_start
+                later, later_start = marks, start
+            elif not self.numbers_sentences:
+                return end
+            end = start
+        return 0
+
+
+def _filled(row: list[str]) -> int:
+    """Its length without the empty cells at its end."""
+    return max((index + 1 for index, cell in enumerate(row) if cell), default=0)
+
+
+def _column(rows: list[list[str]], index: int) -> list[str]:
+    return [row[index] if index < len(row) else "" for row in rows]
+
+
+def _count_groups(values: list[str]) -> int:
+    """How many sentences they number, on each row or only on the first; or 0 if they do not."""
+    runs = [value for value, _ in itertools.groupby(filter(None, values))]
+    is_numbered = all(re.search(r"\d", value) for value in runs) and len(set(runs)) == len(runs)
+    return (
+        len(runs) if is_numbered and runs[:1] == values[:1] and len(runs) <= len(values) / 2 else 0
+    )
+
+
+def _counts_rows(values: list[str]) -> bool:
+    numbers = [int(value) for value in values if value.isdecimal() and len(value) < 19]
+    return sum(b == a + 1 for a, b in itertools.pairwise(numbers)) > len(values) / 2
+
+
+def _is_header(rows: list[list[str]], index: int, delimiter: str) -> bool:
+    """By its names. In a column file, a token "word" could have the label "POS"."""
+    row = rows[index]
+    names = [plain_name(cell) for cell in row]
+    subjects = [name in _WORDS or bool(_SENTENCE.fullmatch(name)) for name in names]
+    if not any(subjects):
+        return False
+    patterns = _LABEL, _ANNOTATION, _DOCUMENT, _POSITION
+    others = [bool(name) and any(p.fullmatch(name) for p in patterns) for name in names]
+    known = [column for column in range(len(row)) if subjects[column] or others[column]]
+    below = [other for other in rows[index + 1 :] if other != row]
+    if len({names[c] for c in known}) < 2 or any(
+        row[c] in _column(below, c) for c in known if names[c] not in _WORDS and others[c]
+    ):
+        return False
+    if delimiter == " ":
+        return index == 0 and len(known) == _filled(row)
+    n_cells = sum(map(bool, row))
+    return delimiter != "\t" or all(sum(map(bool, title)) < n_cells for title in rows[:index])
+
+
+def _find_header(rows: list[list[str]], delimiter: str) -> int | None:
+    candidates = range(min(len(rows), _TITLE_ROWS))
+    for index in candidates:
+        if _is_header(rows, index, delimiter):
+            return index
+    # In any language, it is the whole row of words that stands above the sentences' numbers.
+    width = Counter(map(_filled, rows)).most_common(1)[0][0]
+    for index in candidates if width > 1 and delimiter != " " else ():
+        row, below = rows[index], rows[index + 1 :]
+        first = int(not row[0])  # pandas and R leave their row numbers unnamed.
+        if _filled(row) == width and all(row[first:width]):
+            is_named = not re.search(r"\d", row[first]) and width > first + 1
+            return index if is_named and _count_groups(_column(below, first)) else None
+    return None
+
+
+def _with_header(
+    sheet: Sheet, header: list[str], top: int, rows: list[list[str]], widest: int | None
+) -> Sheet:
+    header = header[: _filled(header)]
+    rows = [row for row in rows if row[: len(header)] != header]
+    names = [plain_name(cell) for cell in header]
+    word = next((names.index(name) for name in _WORDS if name in names), None)
+    kept: list[int] = []
+    sentences, documents = [], []
+    for column, name in enumerate(names):
+        values, is_position = _column(rows, column), bool(_POSITION.fullmatch(name))
+        is_leading = not kept and column not in (word, len(names) - 1)
+        could_number = is_position or (is_leading and not _LABEL.fullmatch(name))
+        if _DOCUMENT.fullmatch(name):
+            documents.append(column)
+        elif _SENTENCE.fullmatch(name) or (could_number and _count_groups(values)):
+            sentences.append(column)
+        elif not (is_position or (could_number and _counts_rows(values))):
+            kept.append(column)
+    # Where the model's label is missing, a column named like one is a feature, and stays in place.
+    labels = [c for c in kept if _LABEL.fullmatch(names[c]) and len(kept) >= (widest or 0)]
+    kept.sort(key=lambda column: (column != word, column in labels[-1:]))
+    return replace(
+        sheet,
+        width=len(header),
+        header=tuple(header),
+        top=top,
+        kept=tuple(kept),
+        groups=(*sentences, *documents),
+        numbers_sentences=bool(sentences),
+    )
+
+
+def _without_header(sheet: Sheet, rows: list[list[str]], is_numbered: bool) -> Sheet:
+    width = Counter(map(_filled, rows)).most_common(1)[0][0]
+    groups = (0,) if is_numbered and width > 1 else ()
+    kept = tuple(range(len(groups), width))
+    return replace(sheet, width=width, kept=kept, groups=groups, numbers_sentences=bool(groups))
+
+
+def find_sheet(text: str, format: str | None, is_csv: bool, widest: int | None) -> Sheet | None:
+    """The sheet that a file's start shows, or None for a column file.
+
+    `is_csv` is what its name says, and `widest` the most columns that a model expects.
+    """
+    lines = text[:_SAMPLE_CHARACTERS].split("\n")[:-1][:SAMPLE_LINES]
+    sample = "\n".join(lines)
+    tables: dict[str, tuple[Sheet, list[list[str]]]] = {}
+    for delimiter in "\t" if format == "tsv" else "\t,; ":
+        if delimiter not in sample:
+            continue
+        # Between tabs, most programs write a quote mark as it is.
+        is_quoted = delimiter in ",;" or (delimiter == "\t" and not _LONE_QUOTE.search(text))
+        sheet = Sheet(delimiter, is_quoted, top=int(sample.startswith(f"sep={delimiter}")))
+        numbered = enumerate(map(sheet.cells, lines[sheet.top :]), sheet.top + 1)
+        if found := {number: row for number, row in numbered if any(row)}:
+            rows = list(found.values())
+            if (index := _find_header(rows, delimiter)) is not None:
+                return _with_header(sheet, rows[index], [*found][index], rows[index + 1 :], widest)
+            tables[delimiter] = sheet, rows
+
+    if "\t" in tables:
+        sheet, rows = tables["\t"]
+        is_unbroken = len(rows) == len(sample.strip().split("\n"))
+        is_numbered = is_unbroken and _count_groups(_column(rows, 0)) > 1
+        has_quotes = sheet.is_quoted and (_ALL_QUOTED.match(text) or _ESCAPED_CELL.search(text))
+        if format == "csv" or ((is_numbered or has_quotes) and not shows_attributes(text, None)):
+            return _without_header(sheet, rows, is_numbered)
+        return None
+
+    filled = [line for line in lines if line.strip()]
+    is_spaced = sum(bool(_INNER_SPACE.search(line)) for line in filled) > 0.9 * len(filled)
+    if not filled or format == "tsv" or (is_spaced and format != "csv" and not is_csv):
+        return None
+    shares = {
+        delimiter: sum(_filled(row) > 1 for row in rows) / len(filled)
+        for delimiter, (_, rows) in tables.items()
+        if delimiter != " "
+    }
+    is_told = is_csv or format == "csv"
+    if shares and shares[best := max(shares, key=shares.__getitem__)] > 0.5:
+        sheet, rows = tables[best]
+        is_numbered = bool(_count_groups(_column(rows, 0)))
+        # To a model, lines such as "1,000" could be words alone. Training needs two columns.
+        if is_told or widest is None or (is_numbered and len(rows) > 5):
+            return _without_header(sheet, rows, is_numbered)
+    elif is_told and (format == "csv" or not is_spaced):  # A single column, of words.
+        sheet = Sheet(",", is_quoted=not _LONE_QUOTE.search(text))
+        if plain_name((row := sheet.cells(filled[0]))[0]) in _WORDS:
+            return _with_header(sheet, row, lines.index(filled[0]) + 1, [], widest)
+        return sheet
+    return None
