@@ -6,6 +6,7 @@ from crfkit.errors import InputError, whole_number
 from crfkit.models.labels import MAX_LABELS, unflatten
 from crfkit.nn.chain import dispatch, plain
 from crfkit.nn.chain.inputs import Chains, check_reduction, checked_chains, with_labels
+from crfkit.nn.module import Layer
 
 # isort: split
 # After crfkit.nn, which names the extra if PyTorch is missing.
@@ -14,7 +15,7 @@ from torch import Tensor, empty, jit, nn
 __version__ = "0.7.2"
 
 
-class CRF(nn.Module):
+class CRF(Layer):
     """Emissions are (T, B, K), and tags and masks (T, B), unless `batch_first`.
 
     It has no attributes but pytorch-crf's, so that a module that was pickled whole opens as this.

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from crfkit.errors import InputError
-from crfkit.nn.backends import uses_triton
+from crfkit.nn.backends import applied, uses_triton
 from crfkit.nn.chain import cpu, plain
 from crfkit.nn.chain.inputs import MAX_FUSED_LABELS, REDUCTIONS, Chains
 from crfkit.nn.tracing import OPERATOR_TAGS, is_exporting, is_traced
@@ -182,7 +182,7 @@ def answer(question: str, chains: Chains, backend: str, names: Sequence[str]) ->
     elif not _uses_kernels(backend, chains):
         result = _checked_answer(question, chains, names)
     elif needs_gradients:
-        result = _Kernels.apply((question, chains, names), *chains.scores)
+        result = applied(_Kernels, (question, chains, names), *chains.scores)
     else:
         result = cpu.answer(question, chains, names, False)[0]
     return result

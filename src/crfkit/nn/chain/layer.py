@@ -21,6 +21,7 @@ from crfkit.nn.chain.inputs import (
     checked_chains,
     with_labels,
 )
+from crfkit.nn.module import Layer
 
 _ABSORBING = 1e6  # A token whose scores are all so large would round the others out of log Z.
 
@@ -32,7 +33,7 @@ class Labellings(NamedTuple):
     """log p(labels) + log Z, for each labelling. It is differentiable."""
 
 
-class CRF(nn.Module):
+class CRF(Layer):
     """A linear-chain CRF on a network's scores.
 
     Methods take `emissions` (B, T, K), and optionally a `mask` (B, T) that is true or 1 at the
@@ -95,7 +96,8 @@ class CRF(nn.Module):
         self.transitions = nn.Parameter(torch.zeros(self.num_labels, self.num_labels))
 
     def reset_parameters(self) -> None:
-        for parameter in self.parameters():
+        """Set the transitions, and the start and end scores, to 0."""
+        for parameter in self.start_transitions, self.end_transitions, self.transitions:
             nn.init.zeros_(parameter)
 
     def extra_repr(self) -> str:

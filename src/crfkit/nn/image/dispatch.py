@@ -2,14 +2,14 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from crfkit.errors import InputError
 from crfkit.models.dense.backpropagation import Refinement
-from crfkit.nn.backends import check_first_derivative, uses_triton
+from crfkit.nn.backends import applied, check_first_derivative, uses_triton
 from crfkit.nn.image import cpu, plain
 from crfkit.nn.image.inputs import Field, parse_setup
 from crfkit.nn.tracing import OPERATOR_TAGS, is_traced
@@ -95,30 +95,31 @@ def _operator_backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
 _refine_operator.register_autograd(_operator_backward, setup_context=_save_operands)
 
 
-def refine(field: Field, setup: str, backend: str) -> Tensor:
-    logits, arguments = field.logits, (*field, setup)
-    has_window, is_compiling = bool(parse_setup(setup).window), torch.compiler.is_compiling()
-    if is_traced() and not has_window:
-        raise InputError("DenseCRF's lattice cannot be exported or transformed, but ConvCRF can")
-    if is_traced():
-        return plain.refine(field, setup, False)
-    is_fused = uses_triton(backend, "window" if has_window else "lattice", logits)
+def _uses_kernels(logits: Tensor, has_window: bool, is_fused: bool) -> bool:
+    """Whether the CPU's kernels answer, if the choice is left open."""
     if has_window:
-        suits_kernels = logits.is_cpu and logits.dtype == torch.float32
-    else:  # A lattice's size depends on the values, so only the CPU's operator compiles whole.
-        suits_kernels = not logits.is_cuda or (is_compiling and not is_fused)
-    if backend != "auto" or not suits_kernels:
-        if not (is_compiling or plain.is_sound(field)):
-            _forward(arguments, False)  # It finds the fault's place, and raises.
-        refine = (
-            plain.refine if has_window or not is_compiling else torch.compiler.disable(plain.refine)
-        )
-        refined: Tensor = refine(field, setup, is_fused)
-        return refined
+        return logits.is_cpu and logits.dtype == torch.float32
+    # A lattice's size depends on the values, so only the CPU's operator compiles whole.
+    return not logits.is_cuda or (torch.compiler.is_compiling() and not is_fused)
+
+
+def refine(field: Field, setup: str, backend: str) -> Tensor:
+    has_window, arguments = bool(parse_setup(setup).window), (*field, setup)
+    if is_traced():
+        if has_window:
+            return plain.refine(field, setup, False)
+        raise InputError("DenseCRF's lattice cannot be exported or transformed, but ConvCRF can")
+    is_fused = uses_triton(backend, "window" if has_window else "lattice", field.logits)
+    uses_kernels = backend == "auto" and _uses_kernels(field.logits, has_window, is_fused)
     if torch.compiler.is_compiling():
-        result: Tensor = _refine_operator(*arguments)
-    elif torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in field):
-        result = _Kernels.apply(*arguments)
-    else:
-        result = _forward(arguments, False)[0]
-    return result
+        if uses_kernels:
+            return cast(Tensor, _refine_operator(*arguments))
+        in_tensors = plain.refine if has_window else torch.compiler.disable(plain.refine)
+        return in_tensors(field, setup, is_fused)
+    if not uses_kernels:
+        if not plain.is_sound(field):
+            _forward(arguments, False)  # It finds the fault's place, and raises.
+        return plain.refine(field, setup, is_fused)
+    if torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in field):
+        return applied(_Kernels, *arguments)
+    return _forward(arguments, False)[0]

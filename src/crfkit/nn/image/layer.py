@@ -25,6 +25,7 @@ from crfkit.models.dense.refiner import Refiner
 from crfkit.nn.backends import checked_backend
 from crfkit.nn.image import dispatch
 from crfkit.nn.image.inputs import Field, Setup, parse_setup
+from crfkit.nn.module import Layer
 
 if TYPE_CHECKING:
     from crfkit.models.dense import estimator
@@ -37,7 +38,7 @@ _LIMITS = {
 }
 
 
-class _MeanField(nn.Module):
+class _MeanField(Layer):
     _DEFAULTS: ClassVar[dict[str, Any]] = {"iterations": 5, "floor": LOWEST_FLOOR}
 
     backend = "auto"
@@ -93,6 +94,7 @@ class _MeanField(nn.Module):
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
+        """Go back to the starting values."""
         for name, value in self._initial().items():
             getattr(self, name).copy_(torch.tensor(value))
 
