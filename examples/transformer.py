@@ -7,29 +7,41 @@ be gzipped. It needs `pip install 'transformers[torch]'`.
 import argparse
 import gzip
 import itertools
+from pathlib import Path
 
+import safetensors.torch
 import torch
 import transformers
 
 import crfkit
 import crfkit.nn
 
+SKIP = -100
+
 
 class TransformerCRF(torch.nn.Module):
-    def __init__(self, encoder_name, label_names):
+    def __init__(self, encoder):
         super().__init__()
-        self.encoder = transformers.AutoModelForTokenClassification.from_pretrained(
-            encoder_name, id2label=dict(enumerate(label_names))
-        )
-        self.crf = crfkit.nn.CRF(label_names=label_names)  # The names show the scheme.
+        self.encoder = encoder
+        self.crf = crfkit.nn.CRF(label_names=encoder.config.id2label)  # The names show the scheme.
 
     def forward(self, input_ids, attention_mask, word_ids, labels=None):
+        """The loss or, without labels, the best ones."""
         emissions = self.encoder(input_ids=input_ids, attention_mask=attention_mask).logits
         mask = crfkit.nn.first_piece_mask(word_ids)  # The CRF sees one position a word.
-        outputs = {} if labels is None else {"loss": self.crf(emissions, labels, mask)}
-        if not self.training:
-            outputs["predictions"] = self.crf.decode(emissions, mask)
-        return outputs
+        if labels is None:
+            return self.crf.decode(emissions, mask)
+        return {"loss": self.crf(emissions, labels, mask)}
+
+    def save_pretrained(self, folder):
+        self.encoder.save_pretrained(folder)
+        safetensors.torch.save_model(self.crf, Path(folder, "crf.safetensors"))
+
+    @classmethod
+    def from_pretrained(cls, folder):
+        model = cls(transformers.AutoModelForTokenClassification.from_pretrained(folder))
+        safetensors.torch.load_model(model.crf, Path(folder, "crf.safetensors"))
+        return model
 
 
 def read(path):
@@ -47,13 +59,68 @@ def well_formed(rows):
         before = label
 
 
-def encode(sentence, tokenizer, label_names):
+def encode(tokenizer, words, labels=None):
+    """As many of the words as the encoder takes."""
     # A word with no pieces, such as a lone joiner, would get no label.
-    words = [word if tokenizer.tokenize(word) else tokenizer.unk_token for word, _ in sentence]
+    words = [word if tokenizer.tokenize(word) else tokenizer.unk_token for word in words]
     pieces = tokenizer(words, is_split_into_words=True, truncation=True)
-    word_ids = [-100 if word is None else word for word in pieces.word_ids()]
-    labels = [-100 if word < 0 else label_names.index(sentence[word][1]) for word in word_ids]
-    return {**pieces, "word_ids": word_ids, "labels": labels}
+    word_ids = [SKIP if word is None else word for word in pieces.word_ids()]
+    example = {key: pieces[key] for key in ("input_ids", "attention_mask")} | {"word_ids": word_ids}
+    if labels:
+        example["labels"] = [SKIP if word == SKIP else labels[word] for word in word_ids]
+    return example
+
+
+def collate(tokenizer, examples):
+    fills = {"input_ids": tokenizer.pad_token_id, "attention_mask": 0}
+    return {
+        key: torch.nn.utils.rnn.pad_sequence(
+            [torch.tensor(example[key]) for example in examples], True, fills.get(key, SKIP)
+        )
+        for key in examples[0]
+    }
+
+
+@torch.no_grad()
+def tag(model, tokenizer, sentences):
+    """A label for each word. A sentence that is too long for the encoder takes several turns."""
+    found, device = [[] for _ in sentences], model.eval().encoder.device
+    for batch in itertools.batched(zip(sentences, found, strict=True), 32):
+        while batch := [(words, labels) for words, labels in batch if len(labels) < len(words)]:
+            examples = [encode(tokenizer, words[len(labels) :]) for words, labels in batch]
+            inputs = {key: x.to(device) for key, x in collate(tokenizer, examples).items()}
+            for (_, labels), row in zip(batch, model(**inputs).tolist(), strict=True):
+                labels += [model.crf.label_names[label] for label in row if label != SKIP]
+    return found
+
+
+def train(model, tokenizer, sentences, folder, epochs):
+    ids = {name: index for index, name in enumerate(model.crf.label_names)}
+    examples = [
+        encode(tokenizer, [word for word, _ in pairs], [ids[label] for _, label in pairs])
+        for pairs in sentences
+    ]
+    # At an encoder's learning rate, transitions would hardly move.
+    groups = [
+        {"params": model.encoder.parameters(), "lr": 1e-4},
+        {"params": model.crf.parameters(), "lr": 1e-2},
+    ]
+    arguments = transformers.TrainingArguments(
+        folder,
+        num_train_epochs=epochs,
+        per_device_train_batch_size=16,
+        logging_strategy="epoch",
+        save_strategy="no",
+        report_to="none",
+        dataloader_pin_memory=torch.cuda.is_available(),
+    )
+    transformers.Trainer(
+        model,
+        arguments,
+        data_collator=lambda batch: collate(tokenizer, batch),
+        train_dataset=examples,
+        optimizers=(torch.optim.AdamW(groups, fused=True), None),
+    ).train()
 
 
 def main():
@@ -63,62 +130,24 @@ def main():
     parser.add_argument("--encoder", default="distilbert/distilbert-base-uncased")
     parser.add_argument("--sentences", type=int, help="use only the first so many of each file")
     parser.add_argument("--epochs", type=int, default=3)
-    parser.add_argument("--output", default="transformer-crf", help="a folder for the weights")
+    parser.add_argument("--output", default="transformer-crf", help="a folder for the model")
     options = parser.parse_args()
 
-    train, test = (read(path)[: options.sentences] for path in (options.train, options.test))
-    names = sorted({label for sentence in train + test for _, label in sentence})
+    training, test = (read(path)[: options.sentences] for path in (options.train, options.test))
+    names = sorted({label for sentence in training for _, label in sentence})
     tokenizer = transformers.AutoTokenizer.from_pretrained(options.encoder, add_prefix_space=True)
-    fills = {
-        "input_ids": tokenizer.pad_token_id,
-        "attention_mask": 0,
-        "word_ids": -100,
-        "labels": -100,
-    }
-
-    def collate(examples):
-        return {
-            key: torch.nn.utils.rnn.pad_sequence(
-                [torch.tensor(example[key]) for example in examples], True, fill
-            )
-            for key, fill in fills.items()
-        }
-
     transformers.set_seed(0)
-    model = TransformerCRF(options.encoder, names)
-    # At an encoder's learning rate, transitions would hardly move.
-    groups = [
-        {"params": model.encoder.parameters(), "lr": 1e-4},
-        {"params": model.crf.parameters(), "lr": 1e-2},
-    ]
-    trainer = transformers.Trainer(
-        model,
-        transformers.TrainingArguments(
-            options.output,
-            num_train_epochs=options.epochs,
-            per_device_train_batch_size=16,
-            logging_strategy="epoch",
-            save_strategy="no",
-            report_to="none",
-            dataloader_pin_memory=torch.cuda.is_available(),
-        ),
-        data_collator=collate,
-        train_dataset=[encode(sentence, tokenizer, names) for sentence in train],
-        optimizers=(torch.optim.AdamW(groups, fused=True), None),
+    model = TransformerCRF(
+        transformers.AutoModelForTokenClassification.from_pretrained(
+            options.encoder, id2label=dict(enumerate(names))
+        )
     )
-    trainer.train()
-    trainer.save_model()
-    for part in (model.encoder.config, tokenizer):  # The configuration has the labels' names.
+    train(model, tokenizer, training, options.output, options.epochs)
+    for part in model, tokenizer:
         part.save_pretrained(options.output)
 
-    rows = trainer.predict([encode(sentence, tokenizer, names) for sentence in test]).predictions
-    gold = [[label for _, label in sentence] for sentence in test]
-    predicted = [[names[label] for label in row if label != -100] for row in rows]
-    # Words past the encoder's longest input count as outside any span.
-    padded = [
-        row + ["O"] * (len(full) - len(row)) for row, full in zip(predicted, gold, strict=True)
-    ]
-    result = crfkit.evaluate(gold, padded)
+    words, gold = ([[pair[side] for pair in sentence] for sentence in test] for side in (0, 1))
+    result = crfkit.evaluate(gold, tag(model, tokenizer, words))
     print(f"precision {result.precision:.2%}, recall {result.recall:.2%}, F1 {result.f1:.2%}")
 
 
