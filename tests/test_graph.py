@@ -187,11 +187,53 @@ def test_failure_to_converge_is_reported():
 
 def test_past_the_limit_exact_is_refused_and_auto_approximates():
     model = random_grid(0, (12, 12), 3)[0]
-    with pytest.raises(TooLargeError, match=r"needs about 0\.\d+ GiB.* width of about 12"):
+    with pytest.raises(TooLargeError, match=r"needs about 0\.\d+ GB.* width of about 12"):
         graph.marginals(model, method="exact", memory=1e6)
     assert graph.marginals(model, memory=1e6).method == "bp"
     with pytest.raises(TooLargeError, match="at least"):
         graph.log_partition(FactorGraph.grid((300, 300), [0, 0], 1), method="exact")
+
+
+@settings(max_examples=40)
+@given(seeds)
+def test_parts_that_can_be_exact_are_so_beside_one_that_cannot(seed):
+    """Every other variable is in a small frustrated part, with tables shared across the parts."""
+    rng = np.random.default_rng(seed)
+    unary, table = rng.normal(size=(144, 3)), rng.normal(size=(3, 3)) / 4
+    small = np.array(list(itertools.combinations(range(4), 2)))
+    large, weights = graph.grid_edges((12, 12)), 3 * rng.normal(size=len(small))
+
+    def build(n, stride, *parts):
+        model, edges = FactorGraph([3] * n), [stride * part + i for i, part in enumerate(parts)]
+        for i, own in enumerate(parts):
+            count = own.max() + 1
+            model.add_factors(stride * np.arange(count)[:, None] + i, scores=unary[:count])
+            if own is small:
+                model.add_potts(edges[i], weights)
+        return model.add_factors(np.vstack(edges), scores=table)
+
+    both, one, other = build(288, 2, small, large), build(4, 1, small), build(144, 1, large)
+    options, evidence = {"memory": 1e6}, {0: 1}
+    found, exact = graph.marginals(both, evidence, **options), graph.marginals(one, evidence)
+    rest = graph.marginals(other, **options)
+    assert (found.method, found.exact, found.converged) == ("bp", False, True)
+    assert_allclose(found.probabilities[:8:2], exact.probabilities, atol=1e-9)
+    assert_allclose(found.probabilities[1::2], rest.probabilities, atol=1e-5)
+    assert_allclose(found.log_partition, exact.log_partition + rest.log_partition + 140 * np.log(3))
+    assert_allclose(
+        graph.factor_marginals(both, evidence, **options).tables[-1][:6],
+        graph.factor_marginals(one, evidence).tables[-1],
+        atol=1e-9,
+    )
+    best, *apart = (graph.best(model, **options) for model in (both, one, other))
+    assert best.exact == apart[1].exact
+    for name in "score", "bound":
+        assert getattr(best, name) == pytest.approx(sum(getattr(x, name) for x in apart))
+    drawn = graph.sample(both, evidence, n=40, sweeps=1, seed=0, **options).labels[:, :8:2]
+    assert_allclose(np.eye(3)[drawn].mean(axis=0), exact.probabilities, atol=0.35)
+    both.add_factor([4, 6], np.zeros((3, 3)))
+    with pytest.raises(NoLegalPathError, match=r"variable [46]"):
+        graph.marginals(both, **options)
 
 
 def test_a_long_chain_agrees_with_the_chain_engine():

@@ -172,6 +172,61 @@ def test_sparse_features_files_and_known_labels(tmp_path):
     assert cross_val_score(GraphCRF(), X * 3, y * 3, cv=3).min() > 0.5
 
 
+@pytest.mark.parametrize("pairwise", ["directed", "potts"])
+@pytest.mark.parametrize("inference", ["auto", "approximate"])
+def test_an_undirected_graph_is_the_same_in_any_form(pairwise, inference):
+    X, y = random_graphs(3, with_features=False, with_cliques=False)
+    once = GraphCRF(c2=1e-2, pairwise=pairwise.replace("directed", "symmetric"))
+    once.set_params(inference=inference, tolerance=0).fit(X, y)
+
+    def adjacency(edges, n):
+        return sparse.coo_array((np.ones(len(edges)), edges.T), (n, n)) + sparse.eye_array(n)
+
+    both = [(g.nodes, np.vstack([g.edges[::-1], g.edges[:, ::-1]])) for g in X]
+    model = GraphCRF(c2=1e-2, pairwise=pairwise, inference=inference, tolerance=0).fit(both, y)
+    expected = np.concatenate(model.predict_proba(both))
+    assert_allclose(expected, np.concatenate(once.predict_proba(X)), atol=0.03)
+    for form in (
+        lambda edges, _: edges.T,
+        adjacency,
+        lambda edges, n: adjacency(edges, n).toarray() if n != 2 else edges,
+    ):
+        same = [(nodes, form(edges, len(nodes))) for nodes, edges in both]
+        assert_allclose(np.concatenate(model.predict_proba(same)), expected, atol=1e-3)
+
+
+def test_two_directions_are_one_edge_only_if_all_are_alike():
+    X, y = random_graphs(0, with_cliques=False)
+    model, nodes = GraphCRF().fit(X, y), np.ones((3, 2))
+    first, second = model.weights_.edges
+
+    def tables(edges, features):
+        factors = model.factor_graph((nodes, edges, features)).factors[1]
+        return np.broadcast_to(factors.scores, (len(factors.scopes), 3, 3))
+
+    assert_allclose(tables([[1, 0], [0, 1]], [[1, 0], [1, 0]]), [(first + first.T) / 2])
+    assert_allclose(tables([[1, 0], [0, 1]], [[1, 0], [0, 1]]), [first, second])
+    assert_allclose(tables([[1, 0], [0, 1], [1, 2]], [[1, 0]] * 3), [first] * 3)
+
+
+def test_what_a_training_fold_lacks_is_no_error(caplog):
+    X, y = random_graphs(0)
+    bare = [g._replace(cliques=None) for g in X]
+    weights = dict.fromkeys(range(4), 2)
+    model = GraphCRF(objective="pseudo-likelihood", class_weight=weights).fit(bare, y)
+    assert_allclose(*(np.concatenate(model.predict_proba(graphs)) for graphs in (X, bare)))
+    assert "no cliques 'trio'" in caplog.text
+    assert GraphCRF().fit(X, y).score(X, [labels + 3 for labels in y]) == 0
+
+
+def test_a_small_part_is_exact_beside_a_large_one():
+    X, y = random_graphs(0, with_features=False, with_cliques=False)
+    model, small = GraphCRF(c2=0.01).fit(X, y), np.argwhere(np.triu(np.ones((4, 4)), 1))
+    nodes, edges = np.ones((404, 2)), np.vstack([small, 4 + graph.grid_edges((20, 20))])
+    alone, beside = model.predict_proba([(nodes[:4], small), (nodes, edges)])
+    assert_allclose(beside[:4], alone, atol=1e-6)
+
+
 NODES = np.ones((3, 2))
 
 
@@ -181,6 +236,8 @@ NODES = np.ones((3, 2))
         ((NODES, [[0, 3]]), [0, 1, 0], "graph 1: edge 0: the node 3 is not between 0 and 2"),
         ((NODES, [[0, 1], [2, 2]]), [0, 1, 0], "edge 1: it has the same node twice"),
         ((NODES, [[0, 1, 2], [1, 2, 0]]), [0, 1, 0], r"shape \(n, 2\)"),
+        ((NODES, sparse.eye_array(3, k=1) * 2), [0, 1, 0], "holds 0 and 1"),
+        ((NODES, sparse.eye_array(4)), [0, 1, 0], r"must be \(3, 3\)"),
         ((NODES, [[0.5, 1]]), [0, 1, 0], "whole numbers"),
         ((NODES[:, :1], []), [0, 1, 0], "graph 1: expected 2 node features, not 1"),
         ((NODES, [[0, 1]], [[1], [1]]), [0, 1, 0], "1 edge, but features for 2"),

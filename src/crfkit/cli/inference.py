@@ -44,7 +44,9 @@ def infer(
     method: Annotated[
         str, Option(help="auto, exact or bp; for MAR, gibbs; for MAP, trws or cuts.")
     ] = "auto",
-    memory: Annotated[float, Option(help="The GiB that exact inference may take.")] = 2,
+    memory: Annotated[
+        float | None, Option(help="The GB that exact inference may take. [default: 2.1]")
+    ] = None,
     max_iterations: Annotated[
         int | None, Option(help="Of bp, trws or cuts. [default: 200]")
     ] = None,
@@ -61,31 +63,32 @@ def infer(
     from crfkit.models.graph.files import read_uai
 
     set_quiet(quiet)
-    check_number("--memory", memory, "1e5")
+    check_number("--memory", memory or 0, "1e5")
     given = {
+        "method": method,
+        "memory": memory and memory * 1e9,
         "max_iterations": max_iterations,
         "tolerance": tolerance,
         "damping": damping,
         "sweeps": sweeps,
+        "seed": seed,
+        "n_jobs": threads,
     }
-    options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-    options |= {"method": method, "memory": memory * 2**30, "seed": seed, "n_jobs": threads}
+    options = {name: value for name, value in given.items() if value is not None}
+    questions: dict[Task, Any] = {
+        Task.MAR: inference.marginals,
+        Task.PR: inference.log_partition,
+        Task.MAP: inference.best,
+    }
     with text_output(output, model, evidence) as stream:
         graph, samples = read_uai(model, evidence)
         lines, sizes = [], graph.variables.sizes.tolist()
         for index, observed in enumerate(samples):
-            question: Any = {
-                Task.MAR: inference.marginals,
-                Task.PR: inference.log_partition,
-                Task.MAP: inference.best,
-            }[task]
             try:
-                result = question(graph, observed, **options)
+                result = questions[task](graph, observed, **options)
             except inference.NoLegalPathError as error:
-                place = f"{evidence if observed else model}: " + f"sample {index}: " * (
-                    len(samples) > 1
-                )
-                raise InputError(place + str(error)) from None
+                sample = f"sample {index}: " if len(samples) > 1 else ""
+                raise InputError(f"{evidence if observed else model}: {sample}{error}") from None
             _report(result)
             if task == Task.MAR:
                 lines.append(uai.marginals_line(sizes, result.flat))

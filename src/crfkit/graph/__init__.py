@@ -7,8 +7,8 @@ an array of states with -1 for the unknown ones. Its result says whether it is `
 Options
 -------
 method
-    "auto" is "exact" if that fits in `memory`. The others are "bp" (loopy belief propagation) and
-    "gibbs", and for `best`, "trws" and "cuts".
+    "auto" is "exact" if that fits in `memory`, and otherwise on the connected parts where it does.
+    The others are "bp" (loopy belief propagation) and "gibbs", and for `best`, "trws" and "cuts".
 memory
     The bytes that exact inference may take for its tables: 2 GiB.
 max_iterations, tolerance, damping

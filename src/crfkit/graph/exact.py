@@ -6,14 +6,17 @@ import numpy as np
 
 from crfkit._native.jit import Array, kernel
 from crfkit._native.offsets import offsets_of
+from crfkit.errors import TooLargeError
 from crfkit.graph import buckets as passes
 from crfkit.graph.buckets import LOGARITHMS, MAXIMA, PRODUCTS, Buckets, Work
 from crfkit.graph.ordering import Elimination, find_order
 from crfkit.graph.structure import DeadEnd, Structure
 
 BLOCK = 1536
+MEMORY = 2**31
 
 _SAMPLE_CELLS = 1 << 20
+_MEASURED_ENTRIES = 1e13  # Up to here, a refusal can say how much memory would do.
 
 
 @kernel
@@ -41,27 +44,33 @@ def _separator_strides(
             totals[bucket] *= sizes[separators[i]]
 
 
+def table_bytes(structure: Structure) -> float:
+    """For the scores and their marginals, with Potts tables spelled out."""
+    return 16 * float(structure.offsets[-1] + np.square(structure.potts_sizes, dtype=float).sum())
+
+
 class Plan:
     """An order of elimination, given the `known` states, where -1 is unknown, and what it needs."""
 
     def __init__(
-        self, structure: Structure, known: Array, memory: float, measures: bool = False
+        self, structure: Structure, known: Array | int, memory: float, insists: bool = False
     ) -> None:
+        """If it does not fit in `memory` and the caller `insists`, it raises an error."""
         self.known = np.where(structure.sizes == 1, 0, known)
         self.sizes = np.where(self.known >= 0, 1, structure.sizes)
-        self.elimination = found = find_order(structure, self.sizes, memory / 8, measures)
-        self.bytes = (
-            8 * (found.stored + self._working_room(found)) if found.is_whole else 8 * found.stored
-        )
-        self.fits = found.is_whole and self.bytes <= memory
-
-    def refusal(self, memory: float, other_bytes: float) -> str:
-        bound = "about" if self.elimination.is_whole else "at least"
-        return (
-            f"exact inference needs {bound} {(self.bytes + other_bytes) / 2**30:.3g} GiB, and may "
-            f"take {memory / 2**30:.3g} GiB: the best order found has a width of {bound} "
-            f"{self.elimination.width}. Raise the memory, or use an approximate method"
-        )
+        needed = table_bytes(structure)
+        most_stored = max(memory - needed, 0) / 8
+        ceiling = max(1e4 * most_stored, _MEASURED_ENTRIES if insists else 0)
+        self.elimination = found = find_order(structure, self.sizes, most_stored, ceiling)
+        needed += 8 * (found.stored + (self._working_room(found) if found.is_whole else 0))
+        self.fits = found.is_whole and needed <= memory
+        if insists and not self.fits:
+            bound = "about" if found.is_whole else "at least"
+            raise TooLargeError(
+                f"exact inference needs {bound} {needed / 1e9:.3g} GB, and may take "
+                f"{memory / 1e9:.3g} GB: the best order found has a width of {bound} "
+                f"{found.width}. Raise the memory, or use an approximate method"
+            )
 
     def _working_room(self, found: Elimination) -> float:
         """Room for the marginals of the messages into one bucket, and for two copies of a block."""
@@ -75,10 +84,22 @@ class Plan:
         return float(arriving + 2 * blocks.max())
 
 
-class JunctionTree:
-    """The structure has no Potts factors."""
+def _spelled_out(structure: Structure) -> tuple[Structure, Array | None]:
+    """The same with full tables for Potts factors, and where each score comes from, or -1 for 0."""
+    if not structure.is_potts.any():
+        return structure, None
+    sizes = structure.potts_sizes
+    lengths = np.where(sizes, sizes**2, np.diff(structure.offsets))
+    offsets, tables = offsets_of(lengths), np.repeat(np.arange(len(sizes)), lengths)
+    within, is_potts = np.arange(offsets[-1]) - offsets[tables], sizes[tables] > 0
+    cells = structure.offsets[tables] + within * ~is_potts
+    cells[within % (sizes[tables] + 1) > 0] = -1
+    return structure._replace(offsets=offsets, is_potts=np.zeros_like(structure.is_potts)), cells
 
+
+class JunctionTree:
     def __init__(self, structure: Structure, plan: Plan) -> None:
+        structure, self._cells = _spelled_out(structure)
         self._structure = structure
         self._known = plan.known
         order, offsets, members, *_ = plan.elimination
@@ -149,7 +170,8 @@ class JunctionTree:
         """log Z, or with MAXIMA the best score; and the mode that it took."""
         peaks, depths = np.empty(self._first_child), np.zeros(self._first_child + len(self._scales))
         tables = self._values[: self._n_scores]
-        _shift_tables(self._structure.offsets, scores, tables, peaks, depths)
+        full = scores if self._cells is None else np.append(scores, 0)[self._cells]
+        _shift_tables(self._structure.offsets, full, tables, peaks, depths)
         if mode == PRODUCTS:
             np.exp(tables, out=tables)
         status = passes.upward(self._buckets, self._values, depths, self._scales, mode, self._work)
@@ -163,7 +185,7 @@ class JunctionTree:
         return self._upward(scores, PRODUCTS)[0]
 
     def marginals(self, scores: Array, of_factors: bool) -> tuple[float, Array]:
-        """log Z and the marginals. Those of factors that share a table are summed."""
+        """log Z and the marginals. Those of factors, none Potts, are summed by table."""
         log_partition, mode = self._upward(scores, PRODUCTS)
         buckets, n_out = self._buckets, self._n_scores if of_factors else self._structure.n_states
         is_message = buckets.tables >= self._first_child

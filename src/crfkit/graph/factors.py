@@ -66,7 +66,10 @@ def _grid_shape(shape: Any) -> tuple[int, ...]:
 
 
 def grid_edges(shape: Any, diagonals: bool = False) -> Array:
-    """(edges, 2): neighbouring cells, numbered in C order. Those along the last axis come first."""
+    """A grid's pairs of neighbouring cells as (edges, 2), with the cells numbered in C order.
+
+    Those along the last axis come first. `diagonals` joins corners too.
+    """
     sides = _grid_shape(shape)
     cells, parts = np.arange(math.prod(sides)).reshape(sides), []
     steps = [s for s in itertools.product((-1, 0, 1), repeat=len(sides)) if s > (0,) * len(sides)]
@@ -149,7 +152,11 @@ class FactorGraph:
         return graph
 
     def add_factor(self, variables: Any, potentials: Any = None, *, scores: Any = None) -> Self:
-        """One factor, whose table has an axis for each of a list of variables."""
+        """Add one factor, whose table has an axis for each of a list of variables.
+
+        Give its `potentials`, which may be 0, or their logarithms as `scores`, which may be -inf.
+        The table is copied. Like the other `add_` methods, this returns the graph.
+        """
         if not isinstance(variables, list | tuple | np.ndarray):
             raise InputError(f"a factor's variables must be a list, not {variables!r:.60}")
         scope = list(map(self.variables.index, variables))
@@ -164,7 +171,7 @@ class FactorGraph:
         return self._add(Factors(np.array([scope], np.int64), table[None], is_single=True))
 
     def add_factors(self, scopes: Any, potentials: Any = None, *, scores: Any = None) -> Self:
-        """A factor for each row of variables, with one table or, along a first axis, one each."""
+        """Add a factor for each row of `scopes`, with one table or, on a first axis, one each."""
         rows, tables = self.variables.scopes(scopes), _scores(potentials, scores)
         shape = self._common_shape(rows) or tables.shape[tables.ndim - rows.shape[1] :]
         if tables.shape not in (shape, (len(rows), *shape)):
@@ -175,7 +182,7 @@ class FactorGraph:
         return self._add(Factors(rows, tables[None] if tables.shape == shape else tables))
 
     def add_potts(self, edges: Any, scores: Any) -> Self:
-        """For each pair of variables, a score if their states are equal: one, or one each."""
+        """Add a score for each pair in `edges` if its states are equal: one, or one each."""
         rows, weights = self.variables.scopes(edges), _scores(None, scores)
         if rows.shape[1] != 2 or len(set(self._common_shape(rows))) > 1:
             raise InputError("a Potts factor joins two variables with equal numbers of states")
@@ -192,7 +199,7 @@ class FactorGraph:
         return structure.score(scores, labels) + constant
 
     def draw(self) -> str:
-        """An SVG picture, which a notebook shows by itself."""
+        """The text of an SVG picture, which a notebook shows by itself."""
         return draw(self.variables, [factors.scopes for factors in self.factors])
 
     def _repr_svg_(self) -> str | None:
@@ -205,22 +212,17 @@ class FactorGraph:
         n_factors = sum(len(factors.scopes) for factors in self.factors)
         return f"<FactorGraph: {len(self.variables.sizes):,} variables, {n_factors:,} factors>"
 
-    def shape_of(self, factors: Factors) -> tuple[int, ...]:
+    def _shape_of(self, factors: Factors) -> tuple[int, ...]:
         if not len(factors.scopes):
             return (0, 0) if factors.is_potts else factors.scores.shape[1:]
         return tuple(self.variables.sizes[factors.scopes[0]].tolist())
 
-    def table_entries(self, separate: bool) -> float:
-        """In all tables, once `compile` has spelled them out."""
-        return math.fsum(
-            len(f.scopes if separate else f.scores) * math.prod(self.shape_of(f))
-            for f in self.factors
-        )
+    def compile(self, separate: bool = False) -> Compiled:
+        """The flat arrays that inference reads, which are made on first use and then kept.
 
-    def compile(self, full_tables: bool = False, separate: bool = False) -> Compiled:
-        """Flat arrays. `full_tables` spells out Potts factors, and `separate` shares no table."""
-        is_plain = not separate and not (full_tables and any(f.is_potts for f in self.factors))
-        if is_plain and self._compiled:
+        With `separate`, each factor has a full table of its own.
+        """
+        if not separate and self._compiled:
             return self._compiled
         sizes, constant, groups, tables = self.variables.sizes, 0.0, [], []
         firsts, unary = self.variables.offsets, np.zeros(sizes.sum())
@@ -228,8 +230,8 @@ class FactorGraph:
             scopes, scores, is_potts, _ = factors
             if not len(scopes):
                 continue
-            if is_potts and (full_tables or separate):
-                is_equal = np.eye(self.shape_of(factors)[0], dtype=bool)
+            if is_potts and separate:
+                is_equal = np.eye(self._shape_of(factors)[0], dtype=bool)
                 scores, is_potts = np.where(is_equal, scores[:, None, None], 0), False
             if separate or scopes.shape[1] < 2:
                 scores = np.broadcast_to(scores, (len(scopes), *scores.shape[1:]))
@@ -243,7 +245,7 @@ class FactorGraph:
                 groups.append(Group(scopes, np.arange(len(scopes)) % len(scores), is_potts))
                 tables.append(scores.ravel())
         compiled = Compiled(Structure.of(sizes, groups), np.concatenate([unary, *tables]), constant)
-        self._compiled = compiled if is_plain else self._compiled
+        self._compiled = self._compiled if separate else compiled
         return compiled
 
     def _common_shape(self, rows: Array) -> tuple[int, ...]:

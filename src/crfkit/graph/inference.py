@@ -10,21 +10,27 @@ import numpy as np
 
 from crfkit._native.jit import Array
 from crfkit._native.threads import thread_count
-from crfkit.errors import InputError, NoLegalPathError, TooLargeError, check_number, whole_number
-from crfkit.graph import approximate, cuts, propagation, sampling
-from crfkit.graph.exact import JunctionTree, Plan
+from crfkit.errors import InputError, NoLegalPathError, check_number, whole_number
+from crfkit.graph import cuts, sampling
+from crfkit.graph.approximate import Approximation
+from crfkit.graph.exact import MEMORY, JunctionTree, Plan
 from crfkit.graph.factors import FactorGraph
-from crfkit.graph.propagation import Progress, Propagation, Schedule, check_room
+from crfkit.graph.propagation import (
+    Progress,
+    Propagation,
+    Schedule,
+    Solution,
+    bytes_needed,
+    check_room,
+)
 from crfkit.graph.results import Assignment, FactorMarginals, Marginals, Samples, Value
 from crfkit.graph.structure import DeadEnd, Structure
-
-_AT_ONCE = Progress(True, 0)
 
 
 @dataclass(frozen=True)
 class Options:
     method: str = "auto"
-    memory: float = 2**31
+    memory: float = MEMORY
     max_iterations: int = Schedule().max_iterations
     tolerance: float = Schedule().tolerance
     damping: float = Schedule().damping
@@ -61,17 +67,16 @@ class _Query:
         if chosen.method not in (names := ("auto", "exact", *methods)):
             raise InputError(f"method must be one of {', '.join(names)}, not {chosen.method!r:.40}")
         self._graph, self._known = graph, graph.variables.known("evidence", evidence)
-        self.tree: JunctionTree | None = None
-        plan = self._plan(separate) if chosen.method in ("auto", "exact") else None
-        self.method = "exact" if plan else methods[0] if chosen.method == "auto" else chosen.method
-        if separate and not plan:
-            check_room(32 * graph.table_entries(separate))
-        self.structure, scores, self.constant = graph.compile(bool(plan), separate)
+        if separate:
+            entries = sum(len(f.scopes) * math.prod(graph._shape_of(f)) for f in graph.factors)
+            if 16 * entries > chosen.memory:
+                check_room(32 * entries)
+        self.structure, scores, self.constant = graph.compile(separate)
         self.scores = self.structure.clamped(scores, self._known)
-        if plan:
-            self.tree = JunctionTree(self.structure, plan)
-        else:
-            check_room(propagation.bytes_needed(self.structure))
+        self.engine = self._engine()
+        self.method = methods[0] if chosen.method == "auto" else chosen.method
+        if isinstance(self.engine, JunctionTree):
+            self.method = "exact"
         with self.naming_dead_ends():
             is_possible = np.bincount(
                 np.repeat(np.arange(len(self._known)), self.structure.sizes),
@@ -80,13 +85,18 @@ class _Query:
             if not is_possible.all() or self.constant == -np.inf:
                 raise DeadEnd("", token=None if is_possible.all() else int(is_possible.argmin()))
 
-    def _plan(self, separate: bool) -> Plan | None:
-        memory, tables = self.options.memory, 16 * self._graph.table_entries(separate)
-        insists = self.options.method == "exact"
-        plan = Plan(self._graph.compile().structure, self._known, max(memory - tables, 0), insists)
-        if insists and not plan.fits:
-            raise TooLargeError(plan.refusal(memory, tables))
-        return plan if plan.fits else None
+    def _engine(self) -> JunctionTree | Approximation:
+        method = self.options.method
+
+        def planner(structure: Structure, variables: Array | slice = slice(None)) -> Plan:
+            return Plan(structure, self._known[variables], self.options.memory, method == "exact")
+
+        if method in ("auto", "exact") and (plan := planner(self.structure)).fits:
+            return JunctionTree(self.structure, plan)
+        check_room(bytes_needed(self.structure))
+        return Approximation(
+            self.structure, self.options.schedule, planner if method == "auto" else None
+        )
 
     @contextlib.contextmanager
     def naming_dead_ends(self) -> Iterator[None]:
@@ -101,34 +111,30 @@ class _Query:
                 reason += f", as shows at the variable {name!r:.60}"
             raise NoLegalPathError(reason) from None
 
-    def report(self, progress: Progress) -> dict[str, Any]:
-        return {"method": self.method, "exact": bool(self.tree), **progress._asdict()}
+    def report(self, progress: Progress | None = None) -> dict[str, Any]:
+        if progress is None:
+            progress = getattr(self.engine, "progress", Progress(True, 0))
+        return {"method": self.method, "exact": self.method == "exact", **progress._asdict()}
 
-    def beliefs(self, of_factors: bool) -> tuple[float, Array, Progress]:
+    def beliefs(self, of_factors: bool) -> tuple[float, Array]:
         with self.naming_dead_ends():
-            if self.tree:
-                log_z, values = self.tree.marginals(self.scores, of_factors)
-                return log_z + self.constant, values, _AT_ONCE
-            engine = Propagation(self.structure, is_max=False)
-            log_z, values, progress = engine.marginals(
-                self.scores, of_factors, self.options.schedule
-            )
-            return log_z + self.constant, values, progress
+            log_z, values = self.engine.marginals(self.scores, of_factors)
+        return log_z + self.constant, values
 
-    def search(self) -> tuple[propagation.Solution, str]:
-        arguments = self.structure, self.scores
+    def search(self) -> tuple[Solution, str]:
+        arguments, method = (self.structure, self.scores), self.options.method
         with self.naming_dead_ends():
-            if self.tree:
-                labels = self.tree.best(self.scores)
-                return propagation.Solution(labels, -math.inf, _AT_ONCE), "exact"
-            if self.options.method == "cuts":
+            if isinstance(self.engine, JunctionTree):
+                labels = self.engine.best(self.scores)
+                return Solution(labels, -math.inf, Progress(True, 0)), "exact"
+            if method == "cuts":
                 if obstacle := cuts.obstacle(*arguments):
                     raise InputError(f"graph cuts do not apply: {obstacle}")
-                return cuts.expand(*arguments, None, self.options.max_iterations), "cuts"
-            if self.options.method not in ("trws", "bp"):
-                return approximate.search(*arguments, self.options.schedule)
-            engine = Propagation(self.structure, True, is_reweighted=self.method == "trws")
-            return engine.best(self.scores, self.options.schedule), self.method
+                return cuts.expand(*arguments, None, self.options.max_iterations), method
+            if method in ("trws", "bp"):
+                engine = Propagation(self.structure, True, is_reweighted=method == "trws")
+                return engine.best(self.scores, self.options.schedule), method
+            return self.engine.search(self.scores)
 
     def score(self, labels: Array) -> float:
         if (score := self.structure.score(self.scores, labels)) == -math.inf:
@@ -146,41 +152,44 @@ class _Query:
         draws = sampling.draw(
             self.structure, self.scores, start, n_samples, options.sweeps, random, n_threads
         )
+        if isinstance(self.engine, Approximation):
+            self.engine.redraw(self.scores, draws.samples, random)
         return draws, Progress(draws.converged, options.sweeps)
 
 
 def log_partition(graph: FactorGraph, evidence: Any = None, **options: Any) -> Value:
-    """log Z, which sums the potentials' product over the assignments that fit the evidence."""
+    """log Z, which sums the potentials' product over the assignments that fit the evidence.
+
+    `method` may also be "bp", which gives Bethe's estimate.
+    """
     query = _Query(graph, evidence, options, "bp")
-    if query.tree:
-        with query.naming_dead_ends():
-            return Value(
-                query.tree.log_partition(query.scores) + query.constant, **query.report(_AT_ONCE)
-            )
-    log_z, _, progress = query.beliefs(of_factors=False)
-    return Value(log_z, **query.report(progress))
+    with query.naming_dead_ends():
+        return Value(query.engine.log_partition(query.scores) + query.constant, **query.report())
 
 
 def marginals(graph: FactorGraph, evidence: Any = None, **options: Any) -> Marginals:
-    """p(variable = state | evidence), for all of them, and log Z."""
+    """p(variable = state | evidence) for all of them, and log Z.
+
+    `method` may also be "bp" or "gibbs".
+    """
     query = _Query(graph, evidence, options, "bp", "gibbs")
-    log_z: float | None
     if query.method == "gibbs":
         (_, values, _), progress = query.gibbs(0)
-        log_z = None
-    else:
-        log_z, values, progress = query.beliefs(of_factors=False)
-    return Marginals(values.clip(max=1), log_z, graph.variables, **query.report(progress))
+        return Marginals(values.clip(max=1), None, graph.variables, **query.report(progress))
+    log_z, values = query.beliefs(of_factors=False)
+    return Marginals(values.clip(max=1), log_z, graph.variables, **query.report())
 
 
 def factor_marginals(graph: FactorGraph, evidence: Any = None, **options: Any) -> FactorMarginals:
-    """The joint probabilities of each factor's variables, shaped as its table."""
+    """The joint probabilities of each factor's variables, shaped as its table.
+
+    `method` may also be "bp".
+    """
     query = _Query(graph, evidence, options, "bp", separate=True)
-    _, values, progress = query.beliefs(of_factors=True)
-    structure: Structure = query.structure
+    values, structure = query.beliefs(of_factors=True)[1], query.structure
     tables, position = [], structure.n_states
     for factors in graph.factors:
-        shape = (len(factors.scopes), *graph.shape_of(factors))
+        shape = (len(factors.scopes), *graph._shape_of(factors))
         if len(shape) > 2:
             table = values[position : position + math.prod(shape)]
             position = position + math.prod(shape)
@@ -189,11 +198,14 @@ def factor_marginals(graph: FactorGraph, evidence: Any = None, **options: Any) -
         else:
             table = np.ones(shape)
         tables.append(table.reshape(shape[factors.is_single :]))
-    return FactorMarginals(tables, **query.report(progress))
+    return FactorMarginals(tables, **query.report())
 
 
 def best(graph: FactorGraph, evidence: Any = None, **options: Any) -> Assignment:
-    """The most probable assignment of all variables together."""
+    """The most probable assignment of all variables together, with its score and a bound on any.
+
+    `method` may also be "trws", "cuts" or "bp".
+    """
     query = _Query(graph, evidence, options, "trws", "cuts", "bp")
     (labels, bound, progress), method = query.search()
     score = query.score(labels)
@@ -224,17 +236,20 @@ def log_probability(
 
 
 def probability(graph: FactorGraph, assignment: Any, evidence: Any = None, **options: Any) -> Value:
-    """p(assignment | evidence)."""
+    """p(assignment | evidence). Variables that the assignment leaves out are summed over."""
     result = log_probability(graph, assignment, evidence, **options)
     return replace(result, value=math.exp(result.value))
 
 
 def sample(graph: FactorGraph, evidence: Any = None, *, n: int = 1, **options: Any) -> Samples:
-    """n assignments drawn from p(assignment | evidence). They are independent if exact."""
+    """`n` assignments drawn from p(assignment | evidence). They are independent if exact.
+
+    `method` may also be "gibbs".
+    """
     query, n = _Query(graph, evidence, options, "gibbs"), whole_number("n", n, 0)
-    if not query.tree:
-        draws, progress = query.gibbs(n)
-        return Samples(draws.samples, **query.report(progress))
     with query.naming_dead_ends():
-        labels = query.tree.sample(query.scores, n, np.random.default_rng(query.options.seed))
-    return Samples(labels, **query.report(_AT_ONCE))
+        if isinstance(query.engine, JunctionTree):
+            random = np.random.default_rng(query.options.seed)
+            return Samples(query.engine.sample(query.scores, n, random), **query.report())
+        draws, progress = query.gibbs(n)
+    return Samples(draws.samples, **query.report(progress))

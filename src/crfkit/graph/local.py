@@ -21,14 +21,26 @@ def _conditional(structure: Any, scores: Array, labels: Array, variable: int, ro
     return int(structure.sizes[variable])
 
 
+@step
+def _unsettle_neighbours(structure: Any, variable: int, is_settled: Array) -> None:
+    for link in range(structure.port_offsets[variable], structure.port_offsets[variable + 1]):
+        factor = structure.factors[structure.ports[link]]
+        for port in range(structure.scope_offsets[factor], structure.scope_offsets[factor + 1]):
+            is_settled[structure.variables[port]] = False
+
+
 @kernel
-def _climb(structure: Any, scores: Array, labels: Array, row: Array) -> None:
+def _climb(structure: Any, scores: Array, labels: Array, row: Array, is_settled: Array) -> None:
     for _ in range(_MOST_CLIMBS):
         has_moved = False
         for variable in range(len(labels)):
+            if is_settled[variable]:
+                continue
             best = best_state(row, _conditional(structure, scores, labels, variable, row))
             if row[best] > row[labels[variable]]:
                 labels[variable], has_moved = best, True
+                _unsettle_neighbours(structure, variable, is_settled)
+            is_settled[variable] = True
         if not has_moved:
             return
 
@@ -39,7 +51,7 @@ def _row(structure: Structure) -> Array:
 
 def climb(structure: Structure, scores: Array, labels: Array) -> None:
     """Change one label at a time while that raises the score."""
-    _climb(structure, scores, labels, _row(structure))
+    _climb(structure, scores, labels, _row(structure), np.zeros(len(labels), bool))
 
 
 @kernel

@@ -251,14 +251,20 @@ def _best(sizes: Array, pairs: Array, most_stored: float, ceiling: float) -> Eli
     return best
 
 
+def connected_parts(structure: Structure) -> Array:
+    """The number of each variable's part."""
+    firsts = structure.variables[structure.scope_offsets[structure.factors]]
+    pairs = np.column_stack([firsts, structure.variables])[firsts != structure.variables]
+    return np.asarray(_graphs().connected_components(_adjacency(pairs, len(structure.sizes)))[1])
+
+
 def find_order(
-    structure: Structure, sizes: Array, most_stored: float, measures: bool
+    structure: Structure, sizes: Array, most_stored: float, ceiling: float
 ) -> Elimination:
     """The best order found. `sizes` has 1 for an observed variable, which joins nothing.
 
-    An order that is far too costly is given up early, unless the caller `measures` it.
+    An order is given up once its cliques have more entries than the `ceiling`.
     """
-    ceiling = math.inf if measures else 1e4 * most_stored
     pairs = _pairs(structure, sizes > 1)
     if len(pairs) > 10 * _PROBE:  # If one neighbourhood is far too wide, the rest need no look.
         reached = _graphs().breadth_first_order(

@@ -34,7 +34,7 @@ class Progress(NamedTuple):
 class Solution(NamedTuple):
     labels: Array
     bound: float
-    """On the best score. It is the labels' own score if they are proven best."""
+    """On the best score. It is at most the labels' own score if they are proven best."""
     progress: Progress
 
 
@@ -66,7 +66,7 @@ def _shapes(structure: Structure) -> Array:
 
 def check_room(needed: float) -> None:
     if needed > MAX_BYTES:
-        raise TooLargeError(f"this needs {needed / 2**30:.3g} GiB, even if it is approximate")
+        raise TooLargeError(f"this needs {needed / 1e9:.3g} GB, even if it is approximate")
 
 
 def bytes_needed(structure: Structure) -> int:

@@ -11,16 +11,24 @@ from crfkit.graph.variables import Variables
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
+    """How an answer was found."""
+
     method: str
+    """The name of the method that answered, or of each that had a part."""
     exact: bool
-    """For an assignment, whether it is proven best."""
+    """Whether nothing was approximated. For an assignment, whether it is proven best."""
     converged: bool
+    """Whether an approximate method settled. An exact one always does."""
     iterations: int
+    """How many iterations or sweeps it took, or 0 if none."""
 
 
 @dataclass(frozen=True)
 class Value(Result):
+    """A number, which `float` also gives, with how it was found."""
+
     value: float
+    """log Z, a probability or its logarithm."""
 
     def __float__(self) -> float:
         return self.value
@@ -28,12 +36,12 @@ class Value(Result):
 
 @dataclass(frozen=True)
 class Marginals(Result):
-    """`marginals[name]` has one variable's."""
+    """The probability of each variable's states. `marginals[name]` has one variable's."""
 
     flat: Array
     """All variables' probabilities, end to end."""
     log_partition: float | None
-    """None from Gibbs sampling."""
+    """log Z, or None from Gibbs sampling."""
     variables: Variables = field(repr=False)
 
     def __getitem__(self, name: Any) -> Array:
@@ -42,19 +50,21 @@ class Marginals(Result):
 
     @functools.cached_property
     def probabilities(self) -> Array:
-        """(variables, most states), padded with 0."""
+        """All of them as (variables, most states), padded with 0."""
         return padded_rows(self.flat, self.variables.sizes)
 
 
 @dataclass(frozen=True)
 class FactorMarginals(Result):
+    """The joint probabilities of each factor's variables."""
+
     tables: list[Array]
     """For each call that added factors: its one factor's, or all of them along a first axis."""
 
 
 @dataclass(frozen=True)
 class Assignment(Result):
-    """`assignment[name]` is one variable's state, by name if it has one."""
+    """A state for every variable. `assignment[name]` is one's, by name if it has one."""
 
     labels: Array
     """Each variable's state, as its number."""
@@ -69,10 +79,13 @@ class Assignment(Result):
         return self.variables.state_name(index, int(self.labels[index]))
 
     def as_dict(self) -> dict[Any, Any]:
+        """Each variable's state, by their names."""
         return {name: self[name] for name in self.variables.names}
 
 
 @dataclass(frozen=True)
 class Samples(Result):
+    """Assignments drawn at random."""
+
     labels: Array
-    """(n, variables)."""
+    """The states' numbers, as (n, variables)."""

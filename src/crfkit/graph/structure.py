@@ -75,12 +75,25 @@ class Structure(NamedTuple):
             for column, part in zip(columns, parts, strict=True):
                 column.append(part.ravel())
             n_tables += len(lengths[-1])
-        tables, kinds, orders, variables, strides = map(np.concatenate, columns)
+        return cls.linked(sizes, np.concatenate(lengths), *map(np.concatenate, columns))
+
+    @classmethod
+    def linked(
+        cls,
+        sizes: Array,
+        lengths: Array,
+        tables: Array,
+        is_potts: Array,
+        orders: Array,
+        variables: Array,
+        strides: Array,
+    ) -> "Structure":
+        """From the tables' `lengths`, the factors' `orders`, and the fields that need no others."""
         return cls(
             sizes,
-            offsets_of(np.concatenate(lengths)),
+            offsets_of(lengths),
             tables,
-            kinds.astype(bool),
+            is_potts.astype(bool),
             offsets_of(orders),
             variables,
             np.repeat(np.arange(len(orders)), orders),
@@ -98,9 +111,18 @@ class Structure(NamedTuple):
     def is_pairwise(self) -> bool:
         return len(self.variables) == 2 * len(self.tables)
 
+    @property
+    def potts_sizes(self) -> Array:
+        """For each table, its variables' number of states if it is Potts, and otherwise 0."""
+        sizes = np.zeros(len(self.offsets) - 1, np.int64)
+        sizes[self.tables[self.is_potts]] = self.strides[self.scope_offsets[:-1][self.is_potts]]
+        return sizes
+
     def per_factor(self, operation: np.ufunc, values: Array) -> Array:
         """Reduce a value for each port to one for each factor."""
-        return operation.reduceat(values, self.scope_offsets[:-1]) if len(values) else values
+        if self.is_pairwise:
+            return np.asarray(operation(values[::2], values[1::2]))
+        return operation.reduceat(values, self.scope_offsets[:-1])
 
     def cells(self, labels: Array) -> Array:
         """The scores that an assignment sums."""

@@ -7,7 +7,7 @@ import numpy as np
 from crfkit._native.jit import Array
 from crfkit.features.matrices import stack
 from crfkit.features.sequences import is_sparse
-from crfkit.models.graph.inputs import Graph
+from crfkit.models.graph.inputs import CheckedGraph
 from crfkit.models.graph.weights import GraphWeights
 
 _LARGE = 4.0  # A column's root mean square.
@@ -56,7 +56,7 @@ class Conditioner:
     past recovery. Frank-Wolfe's steps, unlike L-BFGS's, cannot be scaled for each feature.
     """
 
-    def __init__(self, graphs: list[Graph], centres: bool, shrinks: bool) -> None:
+    def __init__(self, graphs: list[CheckedGraph], centres: bool, shrinks: bool) -> None:
         nodes = stack([graph.nodes for graph in graphs])
         self._means = _offsets(nodes) * centres
         self._nodes = self._edges = None
@@ -65,7 +65,7 @@ class Conditioner:
         if shrinks and graphs[0].edge_features is not None:
             self._edges = _shrinkage(stack([graph.edge_features for graph in graphs]))
 
-    def apply(self, graph: Graph) -> Graph:
+    def apply(self, graph: CheckedGraph) -> CheckedGraph:
         nodes = _centred(graph.nodes, self._means)
         edge_features = _scaled(graph.edge_features, self._edges)
         return graph._replace(nodes=_scaled(nodes, self._nodes), edge_features=edge_features)

@@ -8,15 +8,13 @@ import numpy as np
 from crfkit._native.jit import Array
 from crfkit._native.vectors import aligned_empty, padding
 from crfkit.chain.batch import Batch
-from crfkit.errors import TooLargeError
 from crfkit.features.encoded import split_sequences
-from crfkit.graph import approximate
-from crfkit.graph.exact import JunctionTree, Plan
-from crfkit.graph.inference import Options
-from crfkit.graph.propagation import Propagation, Schedule
+from crfkit.graph.approximate import Approximation
+from crfkit.graph.exact import MEMORY, JunctionTree, Plan, table_bytes
+from crfkit.graph.propagation import Progress, Schedule
 from crfkit.graph.structure import Group, Structure
 from crfkit.models.graph.field import Field
-from crfkit.models.graph.inputs import Graph, Shape, merge, naming_graphs, node_offsets
+from crfkit.models.graph.inputs import CheckedGraph, Shape, merge, naming_graphs, node_offsets
 
 INFERENCES = ("auto", "exact", "approximate")
 
@@ -30,7 +28,7 @@ EACH_LOOPY, EACH = (_LOOPY,), (_CHAIN, _TREE, _LOOPY)
 class Engine(ABC):
     """Inference on one field under any scores. Each method takes `Field.scores`."""
 
-    is_exact = converged = True
+    is_exact, progress = True, Progress(True, 0)
 
     @abstractmethod
     def marginals(self, scores: Array, of_factors: bool) -> tuple[float, Array]: ...
@@ -66,23 +64,8 @@ class _Exact(JunctionTree, Engine):
     pass
 
 
-class _Loopy(Engine):
+class _Loopy(Approximation, Engine):
     is_exact = False
-
-    def __init__(self, structure: Structure, schedule: Schedule) -> None:
-        self._structure, self._schedule = structure, schedule
-        self._propagation: Propagation | None = None
-
-    def marginals(self, scores: Array, of_factors: bool) -> tuple[float, Array]:
-        self._propagation = self._propagation or Propagation(self._structure, is_max=False)
-        log_z, values, progress = self._propagation.marginals(scores, of_factors, self._schedule)
-        self.converged = progress.converged
-        return log_z, values
-
-    def best(self, scores: Array) -> Array:
-        found = approximate.search(self._structure, scores, self._schedule)[0]
-        self.converged = found.progress.converged
-        return found.labels
 
 
 class Part(NamedTuple):
@@ -91,6 +74,7 @@ class Part(NamedTuple):
     field: Field
     kind: int
     offsets: Array
+    inference: str
 
     @property
     def is_exact(self) -> bool:
@@ -101,38 +85,38 @@ class Part(NamedTuple):
         if self.kind == _CHAIN:
             return _Chains(self.offsets, self.field.n_labels)
         if self.kind == _LOOPY:
-            return _Loopy(structure, schedule)
-        return _Exact(structure, _plan(structure))
+            return _Loopy(structure, schedule, _quick_plan if self.inference == "auto" else None)
+        return _Exact(structure, Plan(structure, -1, MEMORY, insists=True))
 
 
-def _plan(structure: Structure) -> Plan:
-    plan = Plan(structure, np.full(len(structure.sizes), -1), Options.memory, measures=True)
-    if not plan.fits:
-        raise TooLargeError(plan.refusal(Options.memory, 0))
+def _quick_entries(structure: Structure) -> float:
+    in_factors = structure.per_factor(np.multiply, structure.sizes[structure.variables]).sum()
+    return max(_ENTRIES_A_NODE * len(structure.sizes), _FEW_ENTRIES, 2 * float(in_factors))
+
+
+def _quick_plan(structure: Structure, _: Array | None = None) -> Plan:
+    quick = _quick_entries(structure)
+    plan = Plan(structure, -1, min(8 * quick + table_bytes(structure), MEMORY))
+    plan.fits = plan.fits and plan.elimination.entries <= quick
     return plan
 
 
-def _kind(graph: Graph, n_labels: int, inference: str) -> int:
+def _kind(graph: CheckedGraph, n_labels: int, inference: str) -> int:
     n, scopes = graph.nodes.shape[0], [graph.edges, *graph.cliques.values()]
+    is_plain = graph.edge_features is None and not graph.is_undirected.any()
     path = np.arange(n - 1)[:, None] + np.arange(2)
-    if (
-        graph.edge_features is None
-        and sum(map(len, scopes)) == n - 1
-        and np.array_equal(graph.edges, path)
-    ):
+    if is_plain and sum(map(len, scopes)) == n - 1 and np.array_equal(graph.edges, path):
         return _CHAIN
     groups = [Group(rows, np.zeros(len(rows), np.int64)) for rows in scopes]
     structure = Structure.of(np.full(n, n_labels), groups)
-    tables = sum(len(rows) * n_labels ** rows.shape[1] for rows in scopes)
-    quick = max(_ENTRIES_A_NODE * n, _FEW_ENTRIES, 2 * tables)
     if inference == "exact":
-        return _TREE if _plan(structure).elimination.entries <= quick else _ALONE
-    plan = Plan(structure, np.full(n, -1), min(8 * quick, Options.memory))
-    return _TREE if plan.fits and plan.elimination.entries <= quick else _LOOPY
+        entries = Plan(structure, -1, MEMORY, insists=True).elimination.entries
+        return _TREE if entries <= _quick_entries(structure) else _ALONE
+    return _TREE if _quick_plan(structure).fits else _LOOPY
 
 
 def divide(
-    graphs: list[Graph],
+    graphs: list[CheckedGraph],
     shape: Shape,
     n_labels: int,
     inference: str,
@@ -143,7 +127,8 @@ def divide(
     kinds, seen = np.full(len(graphs), _LOOPY), dict[Any, int]()
     sizes = np.diff(node_offsets(graphs))
     for index, graph in enumerate(graphs if inference != "approximate" else ()):
-        key = sizes[index], *(rows.tobytes() for rows in (graph.edges, *graph.cliques.values()))
+        scopes = graph.edges, graph.is_undirected, *graph.cliques.values()
+        key = sizes[index], *(rows.tobytes() for rows in scopes)
         if key not in seen and sizes[index]:
             with naming_graphs(index):
                 seen[key] = _kind(graph, n_labels, inference)
@@ -158,9 +143,6 @@ def divide(
             runs = [slice(i, i + 1) for i in range(len(members))]
         for run in runs:
             chosen = [graphs[index] for index in members[run]]
-            parts.append(
-                Part(
-                    members[run], Field(merge(chosen, shape), n_labels), kind, node_offsets(chosen)
-                )
-            )
+            field = Field(merge(chosen, shape), n_labels)
+            parts.append(Part(members[run], field, kind, node_offsets(chosen), inference))
     return parts

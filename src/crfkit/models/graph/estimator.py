@@ -17,7 +17,7 @@ class GraphCRF(BaseEstimator):  # type: ignore[misc]
 
         node features @ W[:, label],   edge features @ U[:, label, label],   C[name][labels]
 
-    over its nodes, edges and cliques.
+    over its nodes, edges and cliques. A graph that has every edge in both directions is undirected.
 
     Parameters
     ----------
@@ -85,6 +85,7 @@ class GraphCRF(BaseEstimator):  # type: ignore[misc]
         self.verbose = verbose
 
     def fit(self, X: Any, y: Any) -> Self:
+        """Learn from a list of graphs and a list of each one's labels, and return the model."""
         found = train(GraphSettings(**self.get_params(deep=False)), X, y)
         self.labeller_, self.n_weights_, self.objectives_, self.exact_, self.coupling_ = found
         self.classes_, self.weights_ = self.labeller_.classes_, self.labeller_.weights

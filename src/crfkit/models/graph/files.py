@@ -12,7 +12,10 @@ from crfkit.graph import FactorGraph
 
 
 class UaiProblem(NamedTuple):
+    """What `read_uai` returns."""
+
     graph: FactorGraph
+    """The model, with its variables numbered from 0."""
     evidence: list[dict[int, int]]
     """One dict for each sample, and one empty one if there is no evidence."""
 
@@ -20,7 +23,7 @@ class UaiProblem(NamedTuple):
 def read_uai(
     model: str | os.PathLike[str], evidence: str | os.PathLike[str] | None = None
 ) -> UaiProblem:
-    """A MARKOV or BAYES model, and its evidence file in either published layout.
+    """Read a MARKOV or BAYES model file, and perhaps its evidence file, as (graph, evidence).
 
     The factors of each shape are added in one call, in the order that the shapes occur.
     """

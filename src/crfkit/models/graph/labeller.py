@@ -19,8 +19,9 @@ from crfkit.graph import FactorGraph
 from crfkit.graph.propagation import Schedule
 from crfkit.models import storage
 from crfkit.models.graph.engines import EACH_LOOPY, INFERENCES, Engine, Part, divide
+from crfkit.models.graph.field import Field
 from crfkit.models.graph.inputs import (
-    Graph,
+    CheckedGraph,
     GraphError,
     Shape,
     as_graphs,
@@ -39,7 +40,7 @@ _log = logging.getLogger("crfkit")
 
 @dataclass(eq=False, repr=False)
 class GraphLabeller:
-    """What `crfkit.load` returns for a `GraphCRF`. `known` has some labels, and else None or -1."""
+    """A trained `GraphCRF`, as `crfkit.load` returns it. It needs no scikit-learn."""
 
     labels: list[Label]
     shape: Shape
@@ -51,53 +52,35 @@ class GraphLabeller:
 
     @property
     def classes_(self) -> Array:
+        """The labels, in the order of the probabilities' columns."""
         return label_array(self.labels)
 
     def predict(self, X: Any, known: Any = None) -> list[Array]:
-        """Each graph's most probable labels, as an array."""
-        ids, offsets = self.predict_ids(X, known, warns=True)
-        return unflatten(self.classes_[ids], offsets)
+        """For each graph in the list `X`, an array of its nodes' most probable labels.
 
-    def predict_ids(self, X: Any, known: Any, warns: bool) -> tuple[Array, Array]:
-        def decode(engine: Engine, scores: Array) -> Array:
-            if self.decoding == "best" or (self.decoding == "auto" and engine.is_exact):
-                return engine.best(scores)[:, None]
-            rows = engine.marginals(scores, False)[1].reshape(-1, len(self.labels))
-            return np.asarray(rows.argmax(axis=1, keepdims=True))
-
-        ids, offsets = self._answer(X, known, decode, warns)
-        return ids[:, 0].astype(np.intp), offsets
+        `known` has for each graph the labels to take as given, and None or -1 for other nodes.
+        """
+        graphs, given = self._inputs(X, known)
+        return unflatten(self.classes_[self._decode(graphs, given)], node_offsets(graphs))
 
     def predict_proba(self, X: Any, known: Any = None) -> list[Array]:
-        """For each graph, p(node = label) as (nodes, labels), in the order of `classes_`."""
-
-        def marginals(engine: Engine, scores: Array) -> Array:
-            return engine.marginals(scores, False)[1].reshape(-1, len(self.labels)).clip(max=1)
-
-        return unflatten(*self._answer(X, known, marginals))
+        """For each graph, p(node = label | `known`) as (nodes, labels), as in `classes_`."""
+        graphs, given = self._inputs(X, known)
+        rows = self._answer(graphs, given, self._marginals, warns=True)
+        return unflatten(rows, node_offsets(graphs))
 
     def score(self, X: Any, y: Any, known: Any = None) -> float:
         """The accuracy on the nodes that have a label in `y` and are not `known`."""
-        graphs = as_graphs(X, self.shape)[0]
-        gold, given = as_node_labels("y", y, graphs), self._known(known, graphs)
-        if not (counted := (gold.ids >= 0) & (given < 0)).any():
+        graphs, given = self._inputs(X, known)
+        gold = as_node_labels("y", y, graphs).renumbered(self.labels).ids
+        if not (counted := (gold >= 0) & (given < 0)).any():
             raise InputError("no node is left to score")
-        predicted = np.concatenate(self.predict(graphs, known))[counted]
-        return float(np.mean(predicted == np.array(gold.names, object)[gold.ids[counted]]))
+        return float(np.mean((self._decode(graphs, given) == gold)[counted]))
 
     def factor_graph(self, x: Any) -> FactorGraph:
         """One graph's distribution, for `crfkit.graph`. States are indices in `classes_`."""
-        nodes, edges, features, cliques = merge(*as_graphs([x], self.shape))
-        k = len(self.labels)
-        tables = self.weights.edges[0]
-        if features is not None:
-            tables = (features @ self.weights.edges.reshape(-1, k * k)).reshape(-1, k, k)
-        graph = FactorGraph(np.full(nodes.shape[0], k))
-        graph.add_factors(np.arange(nodes.shape[0])[:, None], scores=nodes @ self.weights.nodes)
-        graph.add_factors(edges, scores=tables)
-        for name, rows in cliques.items():
-            graph.add_factors(rows, scores=self.weights.cliques[name])
-        return graph
+        field = Field(merge(*as_graphs([x], self.shape)), len(self.labels))
+        return field.factor_graph(self.weights)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file, atomically."""
@@ -112,6 +95,7 @@ class GraphLabeller:
     def from_file(
         cls, header: dict[str, Any], arrays: dict[str, Array], n_jobs: int | None
     ) -> Self:
+        """The model in a file's header and arrays. `crfkit.load` calls this."""
         labels, shape = storage.label_list(header), Shape(*(header[name] for name in Shape._fields))
         storage.require(
             isinstance(shape.orders, dict) and header["inference"] in INFERENCES, "header"
@@ -125,36 +109,52 @@ class GraphLabeller:
         weights = GraphWeights(nodes, edges, dict(zip(shape.orders, cliques, strict=True)))
         return cls(labels, shape, weights, header["inference"], header["decoding"], n_jobs)
 
-    def _known(self, known: Any, graphs: list[Graph]) -> Array:
+    def _inputs(self, X: Any, known: Any) -> tuple[list[CheckedGraph], Array]:
+        """The graphs, and the id of each node's known label or -1."""
+        graphs = as_graphs(X, self.shape)[0]
         if known is None:
-            return np.full(node_offsets(graphs)[-1], -1)
+            return graphs, np.full(node_offsets(graphs)[-1], -1)
         given = as_node_labels("known", known, graphs).renumbered(self.labels)
         for node in np.flatnonzero(given.ids >= len(self.labels))[:1].tolist():
             reason = f"the model has no label {given.names[given.ids[node]]!r:.40}"
             raise GraphError(reason, token=node).within(given.offsets)
-        return given.ids
+        return graphs, given.ids
+
+    def _marginals(self, engine: Engine, scores: Array) -> Array:
+        return engine.marginals(scores, False)[1].reshape(-1, len(self.labels)).clip(max=1)
+
+    def _decode(self, graphs: list[CheckedGraph], given: Array, warns: bool = True) -> Array:
+        def decode(engine: Engine, scores: Array) -> Array:
+            if self.decoding == "best" or (self.decoding == "auto" and engine.is_exact):
+                return engine.best(scores)
+            return np.asarray(self._marginals(engine, scores).argmax(axis=1))
+
+        return self._answer(graphs, given, decode, warns).ravel().astype(np.intp)
 
     def _answer(
-        self, X: Any, known: Any, ask: Callable[[Engine, Array], Array], warns: bool = True
-    ) -> tuple[Array, Array]:
-        graphs, n_threads = as_graphs(X, self.shape)[0], thread_count(self.n_jobs)
-        offsets, given = node_offsets(graphs), self._known(known, graphs)
+        self,
+        graphs: list[CheckedGraph],
+        given: Array,
+        ask: Callable[[Engine, Array], Array],
+        warns: bool,
+    ) -> Array:
+        offsets, n_threads = node_offsets(graphs), thread_count(self.n_jobs)
 
         def answer(part: Part) -> tuple[Array, Array, bool]:
             nodes, engine = ranges(offsets, part.members)[1], part.engine(Schedule())
             scores = part.field.structure.clamped(part.field.scores(self.weights), given[nodes])
-            return nodes, ask(engine, scores), engine.converged
+            return nodes, ask(engine, scores), engine.progress.converged
 
         # An approximate answer must not depend on which graphs came with it.
         parts = divide(graphs, self.shape, len(self.labels), self.inference, n_threads, EACH_LOOPY)
         if not parts:
-            return np.empty((0, len(self.labels))), offsets
+            return np.empty((0, len(self.labels)))
         nodes, rows, converged = zip(*map_items(answer, parts, n_threads), strict=True)
         if warns and (n_unsettled := converged.count(False)):
             _log.warning(
                 f"Approximate inference did not converge on {plural(n_unsettled, 'graph')}."
             )
-        return np.concatenate(rows, dtype=np.float64)[np.concatenate(nodes).argsort()], offsets
+        return np.concatenate(rows, dtype=np.float64)[np.concatenate(nodes).argsort()]
 
 
 def _array_names(shape: Shape) -> list[str]:

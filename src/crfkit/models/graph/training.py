@@ -12,7 +12,7 @@ from crfkit.errors import InputError, check_number, whole_number
 from crfkit.features.encoded import ranges
 from crfkit.models.graph.conditioning import Conditioner, column_sizes
 from crfkit.models.graph.engines import EACH, INFERENCES, divide
-from crfkit.models.graph.inputs import Graph, GraphError, as_graphs, as_node_labels, merge
+from crfkit.models.graph.inputs import CheckedGraph, GraphError, as_graphs, as_node_labels, merge
 from crfkit.models.graph.labeller import DECODINGS, GraphLabeller
 from crfkit.models.graph.margin import maximise_margin
 from crfkit.models.graph.objectives import Likelihood, PseudoLikelihood, Total
@@ -89,7 +89,9 @@ def _class_weights(given: Any, gold: Labelled) -> Array:
         return np.asarray(counts.mean() / counts)
     if isinstance(given, list | tuple | np.ndarray) and len(given) == len(gold.names):
         given = dict(zip(gold.names, given, strict=True))
-    if not isinstance(given, Mapping | None) or not set(given or ()) <= set(gold.names):
+    # A label that these graphs lack is a slip only if another has been left without a weight.
+    named, present = set(given) if isinstance(given, Mapping) else set(), set(gold.names)
+    if not isinstance(given, Mapping | None) or not (named <= present or named >= present):
         raise InputError(
             'class_weight must be "balanced", a weight for each label, or a dict from labels'
         )
@@ -98,7 +100,7 @@ def _class_weights(given: Any, gold: Labelled) -> Array:
     return np.array([(given or {}).get(label, 1) for label in gold.names], np.float64)
 
 
-def _step_scale(graph: Graph, ties: Ties, c2: float) -> Array:
+def _step_scale(graph: CheckedGraph, ties: Ties, c2: float) -> Array:
     edges = (
         np.full((2, 1), len(graph.edges))
         if graph.edge_features is None
@@ -115,7 +117,7 @@ def _step_scale(graph: Graph, ties: Ties, c2: float) -> Array:
     return step_scale(columns[0], columns[1], c2)
 
 
-def _loosen(labeller: GraphLabeller, graphs: list[Graph], gold: Labelled) -> float:
+def _loosen(labeller: GraphLabeller, graphs: list[CheckedGraph], gold: Labelled) -> float:
     """Weaken the edges and cliques if that clearly predicts the training labels better.
 
     Both approximate objectives can learn couplings so strong that a dense graph gets one label
@@ -128,7 +130,7 @@ def _loosen(labeller: GraphLabeller, graphs: list[Graph], gold: Labelled) -> flo
     def accuracy(factor: float) -> float:
         cliques = {name: factor * table for name, table in learned.cliques.items()}
         labeller.weights = GraphWeights(learned.nodes, factor * learned.edges, cliques)
-        ids = labeller.predict_ids(graphs, None, warns=False)[0]
+        ids = labeller._decode(graphs, np.full(len(counted), -1), warns=False)
         return float(np.mean(ids[counted] == gold.ids[: len(ids)][counted]))
 
     own = accuracy(1)
