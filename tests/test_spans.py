@@ -131,3 +131,12 @@ def test_labels_without_spans_are_scored_by_token():
     assert np.allclose(
         [result.per_type["V"].precision, result.per_type["N"].recall], [1 / 2, 2 / 3]
     )
+
+
+def test_confidences_do_not_depend_on_how_sequences_are_grouped(ingredients, monkeypatch):
+    X, y, X_test, _ = ingredients
+    crf = CRF(template="U:%x[0,0]\nB:%s[0,0,1]").fit(X, y)
+    X_test = [[], X_test[0][:1], *X_test, []]
+    expected = crf.predict_entities(X_test)
+    monkeypatch.setattr("crfkit.models.entities._RUN_CELLS", 1)
+    assert crf.predict_entities(X_test) == expected

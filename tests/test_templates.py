@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from crfkit import InputError
+from crfkit import CRF, InputError
 from crfkit._native.strings import Strings, StringTable
+from crfkit.features import single
 from crfkit.features.encoder import Encoder
 from crfkit.features.sequences import as_sequences
 from crfkit.features.template import parse_template
@@ -127,3 +128,36 @@ def test_attributes_are_those_in_wapitis_own_model(public_data):
     theirs = {line.split("\t")[0][1:] for line in dump.splitlines() if line and "_x" not in line}
     assert len(theirs) > 1000
     assert theirs <= ours
+
+
+@pytest.mark.parametrize(
+    "template", ["default", "U:%x[-2,0]/%x[@-1,1]\nU:%x[@2,0]\nB", "U:%S[3,0,2]\nU:%x[0,1]\nB"]
+)
+def test_one_sequence_is_tagged_as_many_are(template, ingredients, monkeypatch):
+    monkeypatch.setattr(single, "_MOST_REMEMBERED", 100)
+    X, y, X_test, _ = ingredients
+    X, X_test = ([[[word, word[0]] for word in x] for x in part] for part in (X, X_test))
+    tagger = CRF(template=template).fit(X, y).tagger_
+    for x in X_test:
+        emissions = tagger.emissions(as_sequences("X", [x]))
+        assert np.array_equal(tagger._single.tag(x)[0][:, : len(tagger.labels)], emissions)
+    odd = [
+        [],
+        [("é", "")],
+        [["a", "b", "label"]],
+        [[b"a", "b"]],
+        [["a" * 300_000, "b"]],
+        X[0] * 200,
+    ]
+    for x in [*X_test, *odd]:
+        assert tagger.predict([x]) == tagger.predict([x, x])[:1]
+    for x in [
+        ["a"],
+        [["a", "b"], ["a", "b", "c"]],
+        [list("abcd")],
+        [{"a": "b"}],
+        [["\ud800", "b"]],
+        [[]],
+    ]:
+        with pytest.raises(InputError):
+            tagger.predict([x])

@@ -1,6 +1,5 @@
 """Inference on many sequences at once, in the layout that the kernels read."""
 
-import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -45,12 +44,18 @@ class Batch:
     def n_labels(self) -> int:
         return int(self.transitions.shape[1])
 
+    def part(self, run: slice) -> "Batch":
+        """A view of some consecutive sequences."""
+        offsets = self.offsets[run.start : run.stop + 1]
+        tokens = slice(offsets[0], offsets[-1])
+        steps = self.transitions[tokens] if len(self.transitions) > 1 else self.transitions
+        return Batch(offsets - offsets[0], self.emissions[tokens], steps, self.tile)
+
     def sequences(self) -> Iterator["Batch"]:
         """A copy of each sequence, as a batch of one."""
-        for first, last in itertools.pairwise(self.offsets.tolist()):
-            steps = self.transitions[first:last] if len(self.transitions) > 1 else self.transitions
-            offsets = np.array([0, last - first], np.int64)
-            yield Batch(offsets, self.emissions[first:last].copy(), steps.copy(), self.tile)
+        for index in range(len(self.offsets) - 1):
+            one = self.part(slice(index, index + 1))
+            yield Batch(one.offsets, one.emissions.copy(), one.transitions.copy(), self.tile)
 
     def add_boundaries(self, start: Array, end: Array) -> None:
         paths.add_boundaries(self.offsets, self.emissions, start, end)

@@ -13,8 +13,9 @@ from crfkit.errors import InputError
 
 
 class Labelling(NamedTuple):
+    """`labels`, an index for each token, and their `score`."""
+
     labels: Array
-    """(T,): a label index for each token."""
     score: float
     """log p(labels) + log Z."""
 
@@ -55,7 +56,7 @@ def probability(
     start: ArrayLike | None = None,
     end: ArrayLike | None = None,
 ) -> float:
-    """p(labels)."""
+    """p(labels), where `labels` has an index for each token."""
     return math.exp(log_probability(labels, emissions, transitions, start, end))
 
 
@@ -65,7 +66,7 @@ def marginals(
     start: ArrayLike | None = None,
     end: ArrayLike | None = None,
 ) -> Array:
-    """(T, K): p(y[t] = j)."""
+    """(T, K): p(y[t] = j), each label's probability at each token."""
     batch = as_batch(emissions, transitions, start, end)
     return np.ascontiguousarray(batch.posterior().nodes[:, : batch.n_labels])
 

@@ -27,17 +27,19 @@ def _follow_spans(
         first, end, kind = spans[span, 0], spans[span, 1], spans[span, 2]
         for j in range(n_labels):
             mass[j] = nodes[first, j] * members[kind, j] if is_edge[first] else 0.0
-            shares[j] = 1.0
         for t in range(first + is_edge[first], end + 1 - is_edge[end]):
+            if t == first:  # Any label may come before, but few may come here.
+                for j in range(n_labels):
+                    for i in range(n_labels * members[kind, j]):
+                        mass[j] += 0.0 if continues[i, j] else edges[t, i, j]
+                continue
             for i in range(n_labels):
-                if t > first:
-                    shares[i] = mass[i] / nodes[t - 1, i] if mass[i] and nodes[t - 1, i] else 0.0
+                shares[i] = mass[i] / nodes[t - 1, i] if mass[i] and nodes[t - 1, i] else 0.0
                 mass[i] = 0.0
             for i in range(n_labels):
-                if shares[i]:
-                    for j in range(n_labels):
-                        if continues[i, j] == (first < t < end) and (t == end or members[kind, j]):
-                            mass[j] += shares[i] * edges[t, i, j]
+                for j in range(n_labels if shares[i] else 0):
+                    if continues[i, j] == (t < end) and (t == end or members[kind, j]):
+                        mass[j] += shares[i] * edges[t, i, j]
         out[span] = 0.0
         for j in range(n_labels):
             out[span] += mass[j]

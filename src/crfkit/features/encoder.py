@@ -1,5 +1,6 @@
 """Tokens of any kind to `Features`, with the vocabulary that a model keeps."""
 
+import copy
 import functools
 import itertools
 import os
@@ -82,12 +83,13 @@ class Encoder:
     def copy(self, with_counts: bool) -> "Encoder":
         """An encoder that can grow while this one is in use."""
         keys, counts = self.lexicon.keys, self.lexicon.counts
-        lexicon = Lexicon(StringTable.of(keys.strings), counts.astype(np.int64))
         return replace(
             self,
-            attributes=StringTable.of(self.attributes.strings),
+            attributes=copy.deepcopy(self.attributes) or StringTable(),
             vectors=dict(self.vectors),
-            lexicon=lexicon if with_counts else Lexicon(),
+            lexicon=Lexicon(StringTable.of(keys.strings), counts.astype(np.int64))
+            if with_counts
+            else Lexicon(),
         )
 
     def count(self, sequences: Sequences) -> None:
@@ -116,6 +118,11 @@ class Encoder:
     def is_imported(self) -> bool:
         """Another tool's model does not know how many columns its template left unread."""
         return bool(self.template and self.template.dialect.tool != "crfkit")
+
+    @property
+    def most_columns(self) -> int:
+        """Of a token for a template, without its label."""
+        return MAX_COLUMNS if self.is_imported else self.n_columns
 
     @property
     def batch_tokens(self) -> int:
@@ -147,7 +154,7 @@ class Encoder:
         if self.kind == "none":
             return Features(offsets, Occurrences.none(n_tokens), None, vectors)
         if self.template:
-            names, index = self._expander.expand(offsets, self._cells(sequences, grow), grow)
+            names, index = self.expander.expand(offsets, self._cells(sequences, grow), grow)
             ids, n_states = ids_of(names), len(self.template.state_lines)
             edges = _by_token(ids, index[n_states:]) if self.template.edge_lines else None
             return Features(offsets, _by_token(ids, index[:n_states]), edges, vectors)
@@ -183,15 +190,14 @@ class Encoder:
         return self.attributes.add(names) if grow else self.attributes.find(names)
 
     @functools.cached_property
-    def _expander(self) -> Expander:
+    def expander(self) -> Expander:
         assert self.template
         return Expander(self.template, self.lexicon)
 
     def _cells(self, sequences: Sequences, grow: bool) -> Strings:
         assert self.template
-        if self.is_imported:
-            return as_table(sequences, MAX_COLUMNS, self.template.n_columns)
-        return as_table(sequences, self.n_columns, None if grow else self.template.n_columns)
+        is_exact = grow and not self.is_imported
+        return as_table(sequences, self.most_columns, None if is_exact else self.template.n_columns)
 
     def _vectors(self, read: TokenStrings, grow: bool) -> Array:
         names, arrays = read.vectors[::2], read.vectors[1::2]

@@ -6,7 +6,7 @@ attribute name, the same name that CRF++ would give it.
 """
 
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,23 +29,27 @@ class Expanded(NamedTuple):
 
 
 @step
+def _source(macro: Array, t: int, first: int, last: int) -> int:
+    """The token that a macro reads at t, or outside the sequence -1 less its mark's number."""
+    row = macro[_ROW]
+    source = t + row
+    if macro[_ABSOLUTE]:
+        source = last + row if row < 0 else first + row - 1
+    if source < first:
+        return int(1 - 2 * (first - source))
+    return int(source if source < last else -2 - 2 * (source - last))
+
+
+@step
 def _select(
     offsets: Array, cells: Array, pieces_of: Array, marks: Array, macro: Array, selected: Array
 ) -> None:
     """The piece that one macro gives each token. The `marks` are those of _B-1, _B+1, _B-2..."""
-    row, absolute = macro[_ROW], macro[_ABSOLUTE]
     for sequence in range(len(offsets) - 1):
         first, last = offsets[sequence], offsets[sequence + 1]
         for t in range(first, last):
-            source = t + row
-            if absolute:
-                source = last + row if row < 0 else first + row - 1
-            if source < first:
-                selected[t] = at(marks, 2 * (first - source - 1))
-            elif source >= last:
-                selected[t] = at(marks, 2 * (source - last) + 1)
-            else:
-                selected[t] = at(pieces_of, at(cells, source))
+            source = _source(macro, t, first, last)
+            selected[t] = at(marks, -1 - source) if source < 0 else at(pieces_of, at(cells, source))
 
 
 @step
@@ -120,6 +124,37 @@ def _expand(
     return count
 
 
+@kernel
+def spell_each(
+    program: Any, offsets: Array, cells: Array, cell_offsets: Array, names: Array, name_ends: Array
+) -> int:
+    """Name each line's attribute at each token of one sequence. Return how many, or -1 if too many.
+
+    Token t's row is the cells from `offsets[t]` on. Too few combinations repeat to look for them.
+    """
+    lines, macros, marks, places, data, bounds = program
+    fixed, given = (data, bounds, bounds[1:]), (cells, cell_offsets, cell_offsets[1:])
+    n_tokens = len(offsets) - 1
+    count = position = name_ends[0] = 0
+    if n_tokens * len(lines) >= len(name_ends):
+        return -1
+    for t in range(n_tokens):
+        for line in range(len(lines)):
+            position = _append_piece(names, position, *fixed, lines[line, 0])
+            for m in range(lines[line, 1], lines[line, 1] + lines[line, 2]):
+                source, view = _source(macros[m], t, 0, n_tokens), macros[m, _VIEW]
+                if source < 0:
+                    position = _append_piece(names, position, *fixed, marks[view, -1 - source])
+                else:
+                    position = _append_piece(
+                        names, position, *given, offsets[source] + places[view]
+                    )
+                position = _append_piece(names, position, *fixed, macros[m, _LITERAL_AFTER])
+            count += 1
+            name_ends[count] = position
+    return count if position + SLACK <= len(names) else -1
+
+
 class Expander:
     """A template compiled to index arrays. Its state lines come first, then its edge lines."""
 
@@ -158,6 +193,28 @@ class Expander:
             np.int64,
         )
         self._most_macros = max(len(line.macros) for line in lines)
+        self.derived = [view for view in views if view.command != "x"]
+        """The views that are not columns as they stand."""
+
+    def program(self) -> tuple[Array, ...]:
+        """What `spell_each` takes, for rows of the `derived` views and then a token's columns."""
+        derived, (data, starts, ends) = self.derived, self._fixed
+        places = [
+            derived.index(v) if v in derived else len(derived) + v.column for v in self._views
+        ]
+        arrays = self._lines, self._macros, self._marks, np.array(places, np.int64)
+        return *arrays, data, np.append(starts, ends[-1])
+
+    def rows(self, tokens: list[tuple[str, ...]]) -> list[tuple[str, ...]]:
+        """Those rows, for tokens to predict on."""
+        columns, bands, views = list(map(list, zip(*tokens, strict=True))), BANDS.tolist(), []
+        for view in self.derived:
+            if view.command in "fF":
+                found = self._lexicon.bands(view, columns[view.column], is_training=False)
+                views.append([bands[band] for band in found.tolist()])
+            else:
+                views.append(view.transform(columns[view.column]))
+        return list(zip(*views, *columns, strict=True))
 
     def expand(self, offsets: Array, table: Strings, is_training: bool) -> Expanded:
         """`table` has (tokens, columns) indices, and `offsets` divides it into sequences."""

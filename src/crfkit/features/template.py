@@ -130,6 +130,7 @@ def _parse_line(number: int, text: str, has_comments: bool) -> Line:
         macros.append(macro)
 
 
+@functools.lru_cache(maxsize=8)  # It takes as long as fitting a few sentences.
 def parse_template(text: str, origin: str = "template", dialect: Dialect | None = None) -> Template:
     """Parse a template. `origin` names it in errors."""
     states, edges, plain_edges, sources = [], [], [], text.split("\n")

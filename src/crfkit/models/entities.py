@@ -1,18 +1,25 @@
 """Spans of predicted labels, each with its probability."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from crfkit._native.jit import Array
 from crfkit.chain.batch import Batch
 from crfkit.chain.spans import span_probabilities
 from crfkit.errors import InputError
+from crfkit.features.encoded import split_sequences
 from crfkit.models.labels import unflatten
 from crfkit.models.schemes import Label, SpanLabels
 
+_RUN_CELLS = 1 << 18  # Marginals of steps that stay in the cache.
+
 
 class Entity(NamedTuple):
+    """A span of predicted labels."""
+
     start: int
     end: int
     """One past its last token, as in a slice."""
@@ -33,11 +40,15 @@ class Entities:
         ids = batch.viterbi()
         first, last = map(np.flatnonzero, self._spans.span_edges(ids, batch.offsets))
         spans = np.column_stack([first, last + 1, self._type_of[ids[first]]])
-        confidences = span_probabilities(batch, spans, self._members, self._spans.continues)
-        offsets = first.searchsorted(batch.offsets)
+        offsets, confidences = first.searchsorted(batch.offsets), np.empty(len(spans))
+        n_tokens = 1 + _RUN_CELLS // (batch.n_labels * batch.emissions.shape[1])
+        for run in split_sequences(batch.offsets, n_tokens):
+            own, shift = slice(offsets[run.start], offsets[run.stop]), batch.offsets[run.start]
+            confidences[own] = self._probabilities(batch.part(run), spans[own] - (shift, shift, 0))
         places = spans[:, :2] - np.repeat(batch.offsets[:-1], np.diff(offsets))[:, None]
         columns = *places.T.tolist(), self._types[spans[:, 2]].tolist(), confidences.tolist()
-        return unflatten(list(map(Entity, *columns)), offsets)
+        rows = zip(*columns, strict=True)  # `Entity` itself would run Python code for each.
+        return unflatten(list(map(tuple.__new__, itertools.repeat(Entity), rows)), offsets)
 
     def probability(self, start: int, end: int, kind: Any, batch: Batch) -> float:
         is_kind = (self._types == str(kind)) & self._members.any(axis=1)
@@ -45,4 +56,7 @@ class Entities:
             types = self._types[self._members.any(axis=1)].tolist()
             raise InputError(f"{kind!r:.40} is not among the types of span, {types!r:.200}")
         span = np.array([[start, end, is_kind.argmax()]])
-        return float(span_probabilities(batch, span, self._members, self._spans.continues)[0])
+        return float(self._probabilities(batch, span)[0])
+
+    def _probabilities(self, batch: Batch, spans: Array) -> Array:
+        return span_probabilities(batch, spans, self._members, self._spans.continues)

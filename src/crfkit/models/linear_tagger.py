@@ -18,6 +18,7 @@ from crfkit.features.encoder import Encoder
 from crfkit.features.functions import FeatureFunctions, FunctionSource
 from crfkit.features.scorer import Chunk, Scorer, Table
 from crfkit.features.sequences import Sequences, as_sequences
+from crfkit.features.single import SingleTagger
 from crfkit.models import linear_storage, named_weights, storage
 from crfkit.models.choices import as_allowed
 from crfkit.models.rules import Rules
@@ -59,6 +60,12 @@ class LinearTagger(Tagger):
         tagger = cls(labels, scheme, header["model"], *parts, algorithm, **shared, n_jobs=n_jobs)
         storage.require(tagger.legal, "rules")  # Working it out checks them.
         return tagger
+
+    def predict(self, X: Any, allowed: Any = None) -> list[list[Any]]:
+        is_one = allowed is None and type(X) is list and len(X) == 1
+        if is_one and self._single and (found := self._single.tag(X[0])):
+            return [self._label_array[found[1]].tolist()]
+        return super().predict(X, allowed)
 
     def with_functions(self, functions: FunctionSource) -> Self:
         return replace(self, functions=self.functions.bind(functions))
@@ -166,6 +173,13 @@ class LinearTagger(Tagger):
     @functools.cached_property
     def scoring(self) -> tuple[Scorer, Table]:
         return self.weights.to_table(self.legal)
+
+    @functools.cached_property
+    def _single(self) -> SingleTagger | None:
+        scorer, table = self.scoring
+        is_plain = self.kind != "memm" and not self.functions
+        is_suited = is_plain and SingleTagger.suits(self.encoder, scorer)
+        return SingleTagger(self.encoder, scorer, table) if is_suited else None
 
     def _map_batches[Result](self, answer: Answer[Result], sequences: Sequences) -> list[Result]:
         scorer, table = self.scoring

@@ -15,7 +15,7 @@ import numpy as np
 
 from crfkit._native.jit import Array
 from crfkit._native.strings import StringTable
-from crfkit.chain.batch import Batch
+from crfkit.chain.batch import Batch, Posterior
 from crfkit.chain.scores import Scores, to_matrices
 from crfkit.errors import InputError, NoLegalPathError, plural, whole_number
 from crfkit.features.functions import START, STOP
@@ -24,6 +24,7 @@ from crfkit.formats.blocks import Predictions, Reading
 from crfkit.formats.container import read_container, write_container
 from crfkit.formats.text import atomic_output
 from crfkit.models.choices import Allowed, as_allowed, dead_end, explaining_dead_ends
+from crfkit.models.dicts import as_dicts
 from crfkit.models.entities import Entities, Entity
 from crfkit.models.labels import Labelled, unflatten
 from crfkit.models.metrics import Evaluation, evaluate
@@ -41,7 +42,11 @@ class Candidate(NamedTuple):
 
 @dataclass(eq=False, repr=False)
 class Tagger(ABC):
-    """What `crfkit.load` returns. Many threads may use one at once."""
+    """A trained tagger, as `crfkit.load` returns it. Many threads may use one at once.
+
+    `X` is a list of sequences, whose tokens have the form that training's had, and `x` is one
+    sequence. `labels` and `scheme` are what it predicts, and `n_jobs` is its number of threads.
+    """
 
     labels: list[Label]
     scheme: str | None
@@ -65,14 +70,19 @@ class Tagger(ABC):
 
     def predict_proba(self, X: Any, allowed: Any = None) -> list[Array]:
         """For each sequence, p(y[t] = label) as (tokens, labels), in the order of `classes_`."""
-        return self._map_sequences(lambda b: unflatten(_marginals(b), b.offsets), X, allowed)
+        return self._map_sequences(
+            lambda b: unflatten(_marginals(b, b.posterior()), b.offsets), X, allowed
+        )
 
     def predict_marginals(self, X: Any, allowed: Any = None) -> list[list[dict[Any, float]]]:
         """The same as `predict_proba`, with a dict from label to probability for each token."""
-        return [
-            [dict(zip(self.labels, row, strict=True)) for row in rows.tolist()]
-            for rows in self.predict_proba(X, allowed)
-        ]
+
+        def spell_out(batch: Batch) -> list[list[dict[Any, float]]]:
+            return unflatten(
+                as_dicts(self.labels, _marginals(batch, batch.posterior())), batch.offsets
+            )
+
+        return self._map_sequences(spell_out, X, allowed)
 
     def predict_nbest(self, X: Any, n: int = 5, allowed: Any = None) -> list[list[Candidate]]:
         """For each sequence, up to n labellings with their probabilities, best first."""
@@ -80,7 +90,7 @@ class Tagger(ABC):
         def decode(batch: Batch) -> list[list[Candidate]]:
             return [
                 list(map(Candidate, self._label_array[paths].tolist(), probabilities.tolist()))
-                for paths, probabilities in _ranked(batch, n)
+                for paths, probabilities in _ranked(batch, batch.posterior(), n)
             ]
 
         return self._map_sequences(decode, X, allowed)
@@ -161,7 +171,7 @@ class Tagger(ABC):
         return {}
 
     def evaluate(self, X: Any, y: Any) -> Evaluation:
-        """Accuracy, and span precision, recall and F1, overall and for each type."""
+        """Accuracy, and spans' precision, recall and F1, overall and by type."""
         sequences = as_sequences("X", X)
         return evaluate(y, Labelled(sequences.offsets, self.labels, self.annotate(sequences).ids))
 
@@ -184,8 +194,12 @@ class Tagger(ABC):
         """Several kinds of prediction from one pass, as arrays over all tokens."""
 
         def answer(batch: Batch) -> tuple[Array, Array | None, list[tuple[Array, Array]]]:
-            ranked = [] if nbest is None else _ranked(batch, nbest)
-            return batch.viterbi(), _marginals(batch) if marginals else None, ranked
+            if not (marginals or nbest is not None):
+                return batch.viterbi(), None, []
+            posterior = batch.posterior()
+            ranked = [] if nbest is None else _ranked(batch, posterior, nbest)
+            best = np.concatenate([paths[0] for paths, _ in ranked]) if ranked else batch.viterbi()
+            return best, _marginals(batch, posterior) if marginals else None, ranked
 
         ids, rows, ranked = zip(*self._answers(answer, sequences, allowed), strict=True)
         joined = np.concatenate(rows) if marginals else None
@@ -198,6 +212,7 @@ class Tagger(ABC):
 
     @property
     def classes_(self) -> Array:
+        """The labels, in the order of `predict_proba`'s columns."""
         return self._label_array
 
     def __repr__(self) -> str:
@@ -286,12 +301,12 @@ class Tagger(ABC):
     @property
     @abstractmethod
     def n_columns(self) -> int:
-        """The columns of a training token."""
+        """How many columns a training token had."""
 
     @property
     @abstractmethod
     def kind(self) -> str:
-        """The model's name in files and commands."""
+        """The model's name in files and commands, such as "crf" or "hmm"."""
 
     @property
     @abstractmethod
@@ -323,8 +338,8 @@ def trained[Trained: "Tagger"](model: Any, form: type[Trained], kind: str) -> Tr
     return tagger
 
 
-def _marginals(batch: Batch) -> Array:
-    return np.minimum(batch.posterior().nodes[:, : batch.n_labels], 1, dtype=np.float64)
+def _marginals(batch: Batch, posterior: Posterior) -> Array:
+    return np.minimum(posterior.nodes[:, : batch.n_labels], 1, dtype=np.float64)
 
 
 def log_partitions(batch: Batch) -> Array:
@@ -337,8 +352,8 @@ def log_partitions(batch: Batch) -> Array:
         return np.concatenate([log_partitions(single) for single in batch.sequences()])
 
 
-def _ranked(batch: Batch, n: int) -> list[tuple[Array, Array]]:
-    pairs = zip(batch.nbest(n), batch.posterior().log_partitions, strict=True)
+def _ranked(batch: Batch, posterior: Posterior, n: int) -> list[tuple[Array, Array]]:
+    pairs = zip(batch.nbest(n), posterior.log_partitions, strict=True)
     return [(paths, np.exp(np.minimum(scores - log_z, 0))) for (paths, scores), log_z in pairs]
 
 

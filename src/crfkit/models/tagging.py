@@ -1,15 +1,18 @@
 """Tagging whole files, a block at a time."""
 
+import functools
+import operator
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from crfkit._native.threads import map_items, thread_count
 from crfkit.errors import InputError
-from crfkit.formats.blocks import Reading
+from crfkit.formats.blocks import Block, Reading
 from crfkit.formats.corpus import stream_corpus
-from crfkit.formats.text import check_output, packed_output
+from crfkit.formats.text import check_output, is_shared, packed_output
 from crfkit.models import files
 from crfkit.models.tagger import Tagger
 
@@ -37,13 +40,22 @@ class FileTagging:
 
     def write(self, tagger: Tagger, corpus: Path, stream: Any) -> None:
         asked = Reading.asked(self.label_column, self.columns)
-        for block in stream_corpus(corpus, self.format, self.encoding, files.expected_by(tagger)):
+
+        def write_block(block: Block) -> None:
             block.is_partial = self.partial
             if self.entities:
                 stream.write(files.list_entities(tagger, asked, block))
             else:
                 stream.write(files.tag_block(tagger, asked, block, self.marginals, self.nbest))
             stream.flush()
+
+        blocks = stream_corpus(corpus, self.format, self.encoding, files.expected_by(tagger))
+        # Parse the next block meanwhile, but not from a pipe: waiting on that would delay an error.
+        n_threads = min(2, thread_count(tagger.n_jobs)) if is_shared(corpus) else 1
+        block = next(blocks, None)
+        while block is not None:
+            jobs: list[Any] = [functools.partial(write_block, block), lambda: next(blocks, None)]
+            block = map_items(operator.call, jobs, n_threads)[1]
 
     def write_file(self, tagger: Tagger, corpus: Path, output: Path) -> None:
         with packed_output(output) as stream:

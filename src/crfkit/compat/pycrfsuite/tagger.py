@@ -74,7 +74,7 @@ class Tagger:
             raise InputError("this is not a CRFsuite model: `crfkit convert` can write one")
         tagger = LinearTagger.from_file(*foreign_contents(data, "utf-8"), None)
         numbers = {label: number for number, label in enumerate(tagger.labels)}
-        single = SingleTagger(tagger.encoder.attributes, *tagger.scoring)
+        single = SingleTagger(tagger.encoder, *tagger.scoring)
         self._model, self._current = _Model(data, tagger, single, numbers), None
         return contextlib.closing(self)
 
