@@ -1,6 +1,8 @@
 """The commands for the other models, constraints, segmentation and inspection."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -104,6 +106,10 @@ def test_segmentation_from_text_or_conllu(run, tmp_path):
         ("--forbid O", "--forbid takes 'FROM TO'"),
         ("--forbid 'B-AMOUNT B-UNIT'", r"train.txt:\d+: no legal path"),
         ("--folds 5", "--search"),
+        ("--patience 5", "--patience is an option of --dev"),
+        ("--model hmm --tolerance 0.1", "an HMM only counts"),
+        ("--model hmm --max-iterations 5", "an HMM only counts"),
+        ("--model hmm --states 2 --scheme BIO", "no labels are read"),
         ("--model hmm --unlabelled", "needs n_states"),
     ],
 )
@@ -135,3 +141,16 @@ def test_json_labels_may_be_numbers_or_partial(run):
 def test_states_are_learned_from_a_file_of_any_width(run, columns):
     run(f"train x -o m --model hmm --states 2 {columns}", x="a N 0\nb V 1\n")
     assert json.loads(run("eval m x --json"))["tokens"] == 2
+
+
+def test_a_comparison_weighs_sequences(run):
+    weighted = "@weight:9\nA\tw=a\tbias\n\n" + "B\tw=a\tbias\n\n" * 3
+    options = "--format crfsuite --models crf,maxent --json"
+    results = json.loads(run(f"compare x y {options}", x=weighted, y="A\tw=a\tbias\n"))
+    assert [result["accuracy"] for result in results] == [1, 1]
+
+
+def test_commands_start_without_the_trainers():
+    code = "import sys, crfkit.cli.commands; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"crfkit.models.training", "crfkit.models.examples", "crfkit.views"} & set(modules)

@@ -3,6 +3,7 @@
 import os
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import dask.array
 import dask.bag
@@ -15,6 +16,7 @@ from distributed import Client, LocalCluster
 import crfkit
 from crfkit import CRF, InputError, cluster
 from crfkit.models.streaming import workers
+from crfkit.models.streaming.workers import Original
 
 TRAIN = ROOT / "examples/ingredients/train.txt"
 pytestmark = pytest.mark.usefixtures("small_parts")
@@ -112,3 +114,16 @@ def test_a_dask_array_is_refined_as_tiles_are(client, form):
     lazy = cluster.refine(**{k: dask.array.from_array(v, 32) for k, v in inputs.items()}, **options)
     assert lazy.chunks == ((3,), (40, 30), (40, 40, 10))
     assert np.allclose(lazy.compute(), crfkit.refine(**inputs, **options), atol=1e-4)
+
+
+def test_a_worker_must_have_the_clients_file(client, tmp_path, monkeypatch):
+    (path := tmp_path / "train.txt").write_bytes(TRAIN.read_bytes())
+    CRF(max_iterations=1).fit(path).save(tmp_path / "m")
+    stale = Original.of(path)
+    path.write_bytes(path.read_bytes().replace(b"cups", b"mugs"))
+    for module in ("crfkit.models.streaming.remote", "crfkit.cluster.tagging"):
+        monkeypatch.setattr(f"{module}.Original", SimpleNamespace(of=lambda _: stale))
+    with pytest.raises(InputError, match="a worker's copy"):
+        CRF().fit(path, client=client)
+    with pytest.raises(InputError, match="a worker's copy"):
+        cluster.tag_files(tmp_path / "m", path, tmp_path / "out", client)

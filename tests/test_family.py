@@ -249,3 +249,25 @@ def test_baum_welch_leaves_the_plateau_of_its_start():
     truth = HMM().set_probabilities([0.5, 0.5], [[0.98, 0.02], [0.02, 0.98]], emissions)
     X = truth.sample(5000, n=4, seed=0).X
     assert HMM(2).fit(X).score(X) > truth.score(X) - 20
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_maxent_reads_timestamps(n_classes, tmp_path):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 2)) * [100, 1]
+    y = (X / [100, 1] @ rng.normal(size=(2, n_classes)) + rng.gumbel(size=(300, n_classes))).argmax(
+        1
+    )
+    expected, X = MaxEnt().fit(X, y).predict_proba(X), np.add(X, [1.7e9, 0])
+    MaxEnt().fit(X, y).save(tmp_path / "m")
+    assert_allclose(crfkit.load(tmp_path / "m").predict_proba(X), expected, atol=0.005)
+
+
+@pytest.mark.parametrize("steps", [None, 10])
+def test_a_little_text_does_not_undo_an_hmms_labels(steps, ingredients):
+    X, y, X_test, y_test = ingredients
+    first = HMM().fit(X, y)
+    later = HMM(warm_start=first, max_iterations=steps).fit([X_test[0], ["2", "quinces"]])
+    assert later.score(X_test, y_test) > first.score(X_test, y_test) - 0.01
+    assert "quinces" in later.symbols_
+    assert steps or later.n_iter_ == 1

@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize, sparse
 from scipy.special import logsumexp
+from sklearn.linear_model import LogisticRegression
 
 from crfkit import CRF
 from crfkit.optimize import minimize
@@ -245,3 +246,27 @@ def test_a_template_gives_the_model_of_its_strings(ingredients):
     strings = [naive.expand_template(lines, [[word] for word in x]) for x in X]
     by_template = CRF(template="U0:%x[0,0]\nU1:%x[-2,0]/%x[1,0]\nB", tolerance=0).fit(X, y)
     assert_allclose(by_template.objective_, CRF(tolerance=0).fit(strings, y).objective_, rtol=1e-5)
+
+
+@pytest.mark.parametrize("as_dicts", [False, True])
+@pytest.mark.parametrize("mean", [10, 1000])
+def test_features_far_from_zero_reach_the_optimum(mean, as_dicts):
+    rng = np.random.default_rng(0)
+    noise = rng.normal(size=(300, 1, 4))
+    y = (noise @ rng.normal(size=(4, 3)) + rng.gumbel(size=(300, 1, 3))).argmax(axis=2)
+    X = noise + mean * rng.uniform(0.5, 1.5, 4)
+    # One token a sequence and no other weights: logistic regression with no intercept.
+    peer = LogisticRegression(fit_intercept=False, solver="newton-cholesky", tol=1e-10)
+    peer.fit(X[:, 0], y[:, 0])
+    losses = -np.take_along_axis(peer.predict_log_proba(X[:, 0]), y, axis=1)
+    tokens = [[dict(zip("abcd", row, strict=True))] for row in X[:, 0]] if as_dicts else list(X)
+    crf = CRF(c2=0.5, **AS_CRFSUITE).fit(tokens, y)
+    assert crf.objective_ == pytest.approx(losses.sum() + (peer.coef_**2).sum() / 2, 1e-4)
+    assert_allclose(np.vstack(crf.predict_proba(tokens)), peer.predict_proba(X[:, 0]), atol=0.01)
+
+
+@pytest.mark.parametrize("weight", [1e5, 1e9])
+def test_a_weight_that_drowns_the_others_is_reported(weight, ingredients, caplog):
+    X, y = ingredients[:2]
+    CRF().fit(X, y, [weight, *[1] * (len(X) - 1)])
+    assert ("may have stalled" in caplog.text) == (weight > 1e7)

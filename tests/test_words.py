@@ -60,3 +60,10 @@ def test_bad_input(segmenter):
         segmenter.predict(["我", 3])
     with pytest.raises(InputError, match="must be a list"):
         segmenter.predict("我们")
+
+
+def test_files_serve_as_lines_do(segmenter, tmp_path):
+    (path := tmp_path / "spaced.txt").write_text("\n".join(LINES), "utf-8")
+    assert Segmenter().fit(path).model_.state_weights_ == segmenter.model_.state_weights_
+    assert segmenter.evaluate(crfkit.Files(path)) == segmenter.evaluate(LINES)
+    assert str(segmenter.evaluate(path)).splitlines()[1].split()[:2] == ["overall", "100.00%"]

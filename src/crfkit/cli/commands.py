@@ -26,7 +26,6 @@ from crfkit.cli.common import (
     listed_columns,
     text_output,
 )
-from crfkit.cli.report import format_evaluation
 from crfkit.errors import InputError
 from crfkit.features.default_template import default_template
 from crfkit.formats.columns import MAX_COLUMNS
@@ -131,7 +130,7 @@ def evaluate(
     tagger, asked = load_for(TAGGING, model, threads), asked_reading(label_column, columns)
     block = corpus_for(tagger, corpus, format, encoding)
     result = files.evaluate_on(tagger, asked, block)
-    text = json.dumps(result.as_dict(), indent=2) if as_json else format_evaluation(result)
+    text = json.dumps(result.as_dict(), indent=2) if as_json else str(result)
     typer.echo(text.encode())
 
 

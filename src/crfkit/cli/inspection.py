@@ -1,4 +1,7 @@
-"""The commands that show what models learn: inspect and compare."""
+"""The commands that show what models learn: inspect and compare.
+
+Each imports what only it needs, so that `crfkit tag` starts sooner.
+"""
 
 import json
 import re
@@ -20,24 +23,18 @@ from crfkit.cli.common import (
     Threads,
     asked_reading,
     corpus_for,
-    feature_settings,
     listed_columns,
     set_quiet,
     text_output,
 )
+from crfkit.cli.models import template_setting
 from crfkit.errors import InputError, counting_from, whole_number
 from crfkit.formats.corpus import read_corpus
 from crfkit.formats.text import check_output
 from crfkit.loading import load_for
 from crfkit.models import files
-from crfkit.models.examples import DevSetError
-from crfkit.models.samples import placing
-from crfkit.models.settings import Settings
-from crfkit.models.streaming.sources import Files, FileSource
+from crfkit.models.settings import COMPARED, Settings
 from crfkit.models.tagger import Tagger
-from crfkit.views import contest, report
-from crfkit.views.explanation import explain_token
-from crfkit.views.page import View
 
 
 def inspect(
@@ -61,6 +58,10 @@ def inspect(
     threads: Threads = None,
 ) -> None:
     """Show what a model learned."""
+    from crfkit.views import report
+    from crfkit.views.explanation import explain_token
+    from crfkit.views.page import View
+
     if html:
         check_output(html, model, corpus)
     if explain and not corpus:
@@ -102,7 +103,7 @@ def compare(
     test: Annotated[
         Path | None, Argument(help="The corpus to score on. [default: the first's last fifth]")
     ] = None,
-    models: Annotated[str, Option(help="Which to train.")] = ",".join(contest.MODELS),
+    models: Annotated[str, Option(help="Which to train.")] = ",".join(COMPARED),
     template: Annotated[
         str | None, Option(help="The features of all but the HMM. [default: the built-in ones]")
     ] = None,
@@ -118,17 +119,24 @@ def compare(
     quiet: Quiet = False,
 ) -> None:
     """Train a log-linear model, an HMM, a MEMM and a CRF on one corpus, and score each."""
+    from crfkit.models.examples import DevSetError
+    from crfkit.models.samples import placing
+    from crfkit.models.streaming.sources import Files, FileSource
+    from crfkit.views import contest
+
     set_quiet(quiet)
     source = FileSource(
         Files(corpus, format, encoding, label_column, listed_columns(columns)), None, segment
     )
-    sequences, gold, _, origins = source.whole()
+    sequences, gold, weights, origins = source.whole()
     test_block = read_corpus(test, format, encoding, source.expected) if test else None
     held_out = source.dev_examples(test_block) if test_block else ()
     typed: dict[str, Any] = {"c1": c1, "n_jobs": threads} | ({} if c2 is None else {"c2": c2})
-    settings = feature_settings(sequences, template, segment) | typed
+    settings = source.defaults | template_setting(template) | typed
     names = [name.strip().lower() for name in models.split(",")]
     with files.placing_errors(test_block, DevSetError), placing(origins):
-        found = contest.compare(sequences, gold, *held_out, models=names, **settings)
+        found = contest.compare(
+            sequences, gold, *held_out, models=names, sample_weight=weights, **settings
+        )
     records = [result._asdict() for result in found.results]
     typer.echo((json.dumps(records, indent=2) if as_json else str(found)).encode())

@@ -1,11 +1,11 @@
-"""The command that trains a tagger."""
+"""The command that trains a tagger. It imports the trainers late, so that others start sooner."""
 
 import logging
 import os
 import sys
 import time
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Context, Option
 
@@ -21,7 +21,6 @@ from crfkit.cli.common import (
     Segment,
     Threads,
     connection,
-    feature_settings,
     listed_columns,
     set_quiet,
 )
@@ -31,79 +30,24 @@ from crfkit.formats.corpus import read_corpus
 from crfkit.formats.text import check_output
 from crfkit.loading import TAGGING, load_for
 from crfkit.models import files
-from crfkit.models import search as searching
-from crfkit.models.checkpoint import SECONDS, Checkpoint
-from crfkit.models.examples import DevSetError
-from crfkit.models.labels import MAX_LABELS
-from crfkit.models.samples import placing
-from crfkit.models.settings import ALGORITHMS, MarkovSettings, NetworkSettings, Settings
-from crfkit.models.streaming import training as streaming
-from crfkit.models.streaming.sources import Files, FileSource
-from crfkit.models.tagger import Tagger
-from crfkit.models.training import EPOCHS, Training
-from crfkit.views.page import Table
+from crfkit.models.settings import (
+    ALGORITHMS,
+    CHECKPOINT_SECONDS,
+    EPOCHS,
+    FOLDS,
+    MarkovSettings,
+    NetworkSettings,
+    Settings,
+)
+
+if TYPE_CHECKING:
+    from crfkit.models.checkpoint import Checkpoint
+    from crfkit.models.training import Training
 
 _log = logging.getLogger("crfkit")
 
 
-def _was_typed(context: Context, name: str) -> bool:
-    source = context.get_parameter_source(name)
-    return source is not None and source.name == "COMMANDLINE"
-
-
-def _transition(flag: str, text: str, form: str) -> tuple[tuple[str, ...], list[float]]:
-    parts = text.split()
-    try:
-        if len(parts) == len(form.split()):
-            return tuple(parts[:2]), list(map(float, parts[2:]))
-    except ValueError:
-        pass
-    raise InputError(f"{flag} takes '{form}', in quotes, not {text!r:.60}")
-
-
-def _typed(context: Context, kind: Kind) -> dict[str, Any]:
-    """The options of a model that the user typed, as its settings have them."""
-    typed: dict[str, Any] = {}
-    for option in context.command.params:
-        name = str(option.name)
-        if any(name in names for names in models.OPTIONS.values()) and _was_typed(context, name):
-            models.check_option(kind, context.params["algorithm"], name, option.opts[0])
-            typed[name] = context.params[name]
-    if "folds" in typed and (not typed.get("search") or context.params["dev"]):
-        raise InputError("--folds is an option of a --search with no --dev")
-    if not typed.get("search") and any(len(typed.get(name, ())) > 1 for name in ("c1", "c2")):
-        raise InputError("several values of --c1 or --c2 are for --search")
-    forbidden, pinned = (typed.get(f"{x}_transitions", ()) for x in ("forbidden", "pinned"))
-    typed["forbidden_transitions"] = [_transition("--forbid", x, "FROM TO")[0] for x in forbidden]
-    pins = (_transition("--pin", text, "FROM TO WEIGHT") for text in pinned)
-    typed["pinned_transitions"] = {pair: weight for pair, (weight,) in pins}
-    typed.pop("template", None)
-    if typed.get("search") and (others := typed.keys() & models.STREAMING):
-        raise InputError(
-            f"a --search holds its corpus in memory, and takes no --{min(others)}".replace("_", "-")
-        )
-    if "memory" in typed:
-        typed["memory"] *= 1e9
-    return typed | {name: typed[name][-1] for name in ("c1", "c2") if name in typed}
-
-
-def _respelled(typed: dict[str, Any], gold: Any, earlier: Tagger | None) -> dict[str, Any]:
-    """With transitions named as the labels are: JSON's 1 is an option's "1"."""
-    names = getattr(gold, "labelled", gold).names if gold else []
-    spellings = {str(name): name for name in [*names, *(earlier.labels if earlier else ())]}
-    if names and all(type(name) is int for name in names):  # Later sequences may have more.
-        spellings = {str(number): number for number in range(MAX_LABELS)} | spellings
-
-    def spelled(pair: tuple[str, ...]) -> tuple[Any, ...]:
-        return tuple(spellings.get(name, name) for name in pair)
-
-    return typed | {
-        "forbidden_transitions": list(map(spelled, typed["forbidden_transitions"])),
-        "pinned_transitions": {spelled(p): w for p, w in typed["pinned_transitions"].items()},
-    }
-
-
-def _report(n_sequences: int, n_tokens: int, training: Training, unit: str) -> None:
+def _report(n_sequences: int, n_tokens: int, training: "Training", unit: str) -> None:
     tagger, n_weights, (objectives, dev_scores, best) = training
     _log.info(
         f"{plural(n_sequences, 'sequence')}, {plural(n_tokens, 'token')}, "
@@ -116,7 +60,10 @@ def _report(n_sequences: int, n_tokens: int, training: Training, unit: str) -> N
 
 def _search(
     settings: Settings, examples: tuple[Any, Any, Any], dev: Any, c1: Any, c2: Any, folds: int
-) -> Training:
+) -> "Training":
+    from crfkit.models import search as searching
+    from crfkit.views.page import Table
+
     grid = c1 or searching.C1_GRID, c2 or searching.C2_GRID
     trials, training = searching.search(settings, *examples, dev, *grid, folds)
     rows = [[f"{t.c1:g}", f"{t.c2:g}", f"{t.f1:.2%}", f"{t.accuracy:.2%}"] for t in trials]
@@ -125,10 +72,24 @@ def _search(
     return training
 
 
+def _train_in_memory(
+    settings: Any, examples: tuple[Any, Any, Any], dev: Any, earlier: Any
+) -> "Training":
+    if isinstance(settings, NetworkSettings):
+        from crfkit.nn.bilstm import training as network
+
+        return network.train(settings, *examples, dev)
+    from crfkit.models.hmm import training as markov
+
+    return markov.train(settings, *examples, dev, earlier)
+
+
 def _checkpoint(
     output: Path, path: Path | None, seconds: float, resumes: bool
-) -> Checkpoint | None:
+) -> "Checkpoint | None":
     """There is none beside a pipe or a device, or in a folder that cannot be written."""
+    from crfkit.models.checkpoint import Checkpoint
+
     is_special = output.exists() and not output.is_file()
     if path is None and not resumes and (is_special or not os.access(output.parent, os.W_OK)):
         return None
@@ -170,9 +131,7 @@ def train(
         bool,
         Option("--search", help="crf: try each --c1 and --c2 given, or a grid, and keep the best."),
     ] = False,
-    folds: Annotated[
-        int, Option(help="crf: the folds of a --search that has no --dev.")
-    ] = searching.FOLDS,
+    folds: Annotated[int, Option(help="crf: the folds of a --search that has no --dev.")] = FOLDS,
     algorithm: Annotated[str, Option(help=f"crf: {', '.join(ALGORITHMS)}.")] = Settings.algorithm,
     aggressiveness: Annotated[
         float, Option(help="crf: the largest step of pa.")
@@ -213,11 +172,12 @@ def train(
         Option(
             help=f"crf, hmm: stop after so many. [default: until converged; "
             f"online, {EPOCHS} epochs; "
-            f"hmm, 1000]"
+            "hmm, 1000, or 1 from a labelled model]"
         ),
     ] = None,
     tolerance: Annotated[
-        float, Option(help="crf: stop within this relative distance of the optimum.")
+        float,
+        Option(help="crf: stop within this share of the optimum. hmm: at gains under it, 1e-6."),
     ] = Settings.tolerance,
     smoothing: Annotated[
         float, Option(help="hmm: the count that is added to what was seen.")
@@ -265,7 +225,9 @@ def train(
     checkpoint: Annotated[
         Path | None, Option(help="crf: where to save progress. [default: OUTPUT.checkpoint]")
     ] = None,
-    checkpoint_seconds: Annotated[float, Option(help="crf: how often to save it.")] = SECONDS,
+    checkpoint_seconds: Annotated[
+        float, Option(help="crf: how often to save it.")
+    ] = CHECKPOINT_SECONDS,
     resume: Annotated[
         bool, Option("--resume", help="crf: go on from the checkpoint of this same command.")
     ] = False,
@@ -278,6 +240,11 @@ def train(
     quiet: Quiet = False,
 ) -> None:
     """Train a tagger on a corpus. Most options of crf are those of memm and maxent too."""
+    from crfkit.models.examples import DevSetError
+    from crfkit.models.samples import placing
+    from crfkit.models.streaming import training as streaming
+    from crfkit.models.streaming.sources import Files, FileSource
+
     started = time.perf_counter()
     set_quiet(quiet)
     start = warm_start or update
@@ -285,17 +252,19 @@ def train(
         raise InputError("give only one of --warm-start, --update and --search")
     earlier = load_for(TAGGING, start, threads) if start else None
     if earlier:
-        if _was_typed(context, "model") and model != earlier.kind:
+        if models.was_typed(context, "model") and model != earlier.kind:
             raise InputError(f"{start}: this model's kind is {earlier.kind}, not {model}")
         if segment and earlier.task != "segment":
             raise InputError(f"{start}: this model is not a word segmenter")
         model, segment = Kind(earlier.kind), earlier.task == "segment"
-    typed = _typed(context, model) | {"is_partial": bool(update), "n_jobs": threads}
+    typed = models.typed_settings(context, model) | {"is_partial": bool(update), "n_jobs": threads}
     typed["verbose"] = not quiet and sys.stderr.isatty()
     models.settings_for(model, typed)  # A bad one is refused before the corpus is read.
     with_labels = not (unlabelled or (n_states is not None and not (partial or earlier)))
     if unlabelled and partial:
         raise InputError("give only one of --unlabelled and --partial")
+    if model == Kind.HMM:
+        models.check_markov(context, with_labels)
     if segment and (partial or not with_labels or scheme != "auto"):
         raise InputError("--segment takes its labels, and their scheme, from the spaces")
     for written in filter(None, (output, checkpoint)):
@@ -306,11 +275,12 @@ def train(
     source = FileSource(given, earlier, segment, with_labels)
     dev_block = read_corpus(dev, format, encoding, source.expected) if dev else None
     held_out = source.dev_examples(dev_block) if dev_block else None
-    defaults = feature_settings(source.first.sequences, template, segment)
-    if earlier and template is None:
+    defaults = source.defaults
+    if earlier:
         defaults.pop("template", None)
+    defaults |= models.template_setting(template)
     settings = models.settings_for(
-        model, defaults | _respelled(typed, source.first.labels, earlier)
+        model, defaults | models.respelled(typed, source.first.labels, earlier)
     )
 
     with files.placing_errors(dev_block, DevSetError):
@@ -326,7 +296,7 @@ def train(
                 if search:
                     training = _search(settings, whole[:3], held_out, c1, c2, folds)
                 else:
-                    training = models.train(settings, *whole[:3], held_out, earlier)
+                    training = _train_in_memory(settings, whole[:3], held_out, earlier)
     training.tagger.reading = source.reading
     if segment:
         training.tagger.task = "segment"

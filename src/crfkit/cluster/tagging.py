@@ -13,6 +13,7 @@ from crfkit.errors import InputError
 from crfkit.formats.text import is_shared
 from crfkit.loading import TAGGING, load, load_for
 from crfkit.models.streaming.sources import Files
+from crfkit.models.streaming.workers import Original
 from crfkit.models.tagging import FileTagging, outputs_for
 
 _METHODS = (
@@ -37,10 +38,16 @@ def _predict(sequences: Any, model: Any, method: str, options: dict[str, Any]) -
     return list(getattr(model, method)(list(sequences), **options))
 
 
+def _write(tagging: FileTagging, tagger: Any, original: Original, output: Path) -> None:
+    original.check()
+    tagging.write_file(tagger, original.path, output)
+
+
 def tag(model: Any, sequences: Any, method: str = "predict", **options: Any) -> Any:
     """A bag with the answer of the model's `method` for each of a bag's sequences.
 
-    `model` is a fitted estimator, a loaded model, or a path.
+    `model` is a fitted estimator, a loaded model, or a path. `options` go to the method, as `n`
+    does to "predict_nbest". Nothing is computed until the bag is.
     """
     model = load(model) if isinstance(model, str | os.PathLike) else model
     if method not in _METHODS or not hasattr(model, method):
@@ -68,8 +75,8 @@ def tag_files(
     tagger = load_for(TAGGING, model, 1)
     tagging.check(tagger)
     outputs, shared = outputs_for(inputs, Path(folder).absolute(), Path(model)), _shared(tagger)
-    write = dask.delayed(tagging.write_file, pure=False)
+    write, pairs = dask.delayed(_write, pure=False), zip(inputs, outputs, strict=True)
     dask.compute(
-        [write(shared, *pair) for pair in zip(inputs, outputs, strict=True)], scheduler=client
+        [write(tagging, shared, Original.of(p), out) for p, out in pairs], scheduler=client
     )
     return outputs

@@ -19,11 +19,9 @@ from crfkit.errors import InputError, check_number
 from crfkit.formats.container import read_container, write_container
 from crfkit.formats.text import atomic_path, check_writable
 from crfkit.models.problem import Problem
-from crfkit.models.settings import Settings
+from crfkit.models.settings import CHECKPOINT_SECONDS, Settings
 from crfkit.models.stopping import EarlyStopping
 from crfkit.optimize import Snapshot
-
-SECONDS = 30.0
 
 _PATIENCE = 10  # Training runs so many times as long as a save took, before the next.
 _FREE_SETTINGS = {"n_jobs", "verbose", "memory", "template", "feature_functions", "classes"}
@@ -58,7 +56,9 @@ def _fingerprint(problem: Problem, settings: Settings, dev: Any) -> int:
 class Checkpoint:
     """A file to write every so many `seconds`, and if `resumes` to go on from."""
 
-    def __init__(self, path: Path, seconds: float = SECONDS, resumes: bool = False) -> None:
+    def __init__(
+        self, path: Path, seconds: float = CHECKPOINT_SECONDS, resumes: bool = False
+    ) -> None:
         check_number("checkpoint_seconds", seconds, "1e9")
         check_writable(path)
         if path.exists() and not path.is_file():

@@ -8,15 +8,15 @@ from typing import Any, ClassVar, Self
 from crfkit.errors import InputError
 from crfkit.features.encoder import Encoder, TemplateSource, resolve_template
 from crfkit.features.functions import FeatureFunctions, FunctionSource
-from crfkit.models.checkpoint import SECONDS, Checkpoint
+from crfkit.models.checkpoint import Checkpoint
 from crfkit.models.design import Design
 from crfkit.models.estimator import TaggerEstimator, delegated
 from crfkit.models.examples import dev_pair
 from crfkit.models.labels import as_labelled
 from crfkit.models.linear_tagger import LinearTagger
 from crfkit.models.schemes import Label, SpanLabels, named_scheme
-from crfkit.models.search import C1_GRID, C2_GRID, FOLDS, search
-from crfkit.models.settings import LinearKind, Settings
+from crfkit.models.search import C1_GRID, C2_GRID, search
+from crfkit.models.settings import CHECKPOINT_SECONDS, FOLDS, LinearKind, Settings
 from crfkit.models.streaming.inputs import train_on
 from crfkit.models.training import train
 
@@ -83,7 +83,6 @@ class CRF(TaggerEstimator):
     n_weights_, n_iter_, objective_ : the size of the problem, and where training ended
     objectives_, dev_scores_ : the objective and the development F1, from iteration 0 on
     best_iteration_ : the iteration whose weights were kept
-    state_weights_, transition_weights_, function_weights_ : the weights, by name
     """
 
     _kind: ClassVar[LinearKind] = "crf"
@@ -151,13 +150,14 @@ class CRF(TaggerEstimator):
         *,
         client: Any = None,
         checkpoint: str | os.PathLike[str] | None = None,
-        checkpoint_seconds: float = SECONDS,
+        checkpoint_seconds: float = CHECKPOINT_SECONDS,
         resume: bool = False,
     ) -> Self:
         """Learn the weights. With `X_dev` and `y_dev`, keep those that score best there.
 
         `X` and `y` may be iterators. Without `y`, `X` has pairs (tokens, labels), or is one or
-        more paths, or `crfkit.Files`. With a Dask `client`, its workers hold the corpus.
+        more paths, or `crfkit.Files`. `sample_weight` multiplies each sequence's loss.
+        With a Dask `client`, its workers hold the corpus.
         `checkpoint` is a file to save progress in, and to `resume` from. It is removed at the end.
         """
         if resume and checkpoint is None:
@@ -231,10 +231,12 @@ class CRF(TaggerEstimator):
 
     @property
     def state_weights_(self) -> dict[tuple[str, Label], float]:
+        """The weight of each (attribute, label) that has one."""
         return dict(self._fitted().state_weights)
 
     @property
     def function_weights_(self) -> dict[str, float]:
+        """The weight of each feature function, by name."""
         return dict(self._fitted().function_weights)
 
     def _untrained(self, labels: Any, has_states: bool) -> LinearTagger:

@@ -73,6 +73,7 @@ class TaggerEstimator(Estimator, ABC):
 
     @property
     def transition_weights_(self) -> dict[Transition, float]:
+        """The weight of each legal (from, to), where START and STOP are the two ends."""
         return dict(self._fitted().transition_weights)
 
     def _keep(self, training: Training) -> Self:

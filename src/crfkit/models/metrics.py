@@ -10,7 +10,7 @@ from crfkit.models.schemes import SpanLabels
 
 
 class Counts(NamedTuple):
-    """Numbers of spans."""
+    """Numbers of spans: in the gold labels, in the predicted ones, and in both."""
 
     gold: int
     predicted: int
@@ -18,21 +18,27 @@ class Counts(NamedTuple):
 
     @property
     def precision(self) -> float:
+        """The share of predicted spans that are right."""
         return self.correct / max(self.predicted, 1)
 
     @property
     def recall(self) -> float:
+        """The share of gold spans that are found."""
         return self.correct / max(self.gold, 1)
 
     @property
     def f1(self) -> float:
+        """The harmonic mean of precision and recall."""
         return 2 * self.correct / max(self.gold + self.predicted, 1)
 
     def as_dict(self) -> dict[str, Any]:
+        """The shares and the counts, by name."""
         return {"precision": self.precision, "recall": self.recall, "f1": self.f1, **self._asdict()}
 
 
 class Evaluation(NamedTuple):
+    """Accuracy over `tokens`, and spans' counts, `overall` and `per_type`. It prints as a table."""
+
     tokens: int
     accuracy: float
     overall: Counts
@@ -40,20 +46,36 @@ class Evaluation(NamedTuple):
 
     @property
     def precision(self) -> float:
+        """The precision over spans of all types, from 0 to 1."""
         return self.overall.precision
 
     @property
     def recall(self) -> float:
+        """The recall over spans of all types, from 0 to 1."""
         return self.overall.recall
 
     @property
     def f1(self) -> float:
+        """The F1 over spans of all types, from 0 to 1."""
         return self.overall.f1
 
     def as_dict(self) -> dict[str, Any]:
+        """What `crfkit eval --json` writes."""
         per_type = {name: counts.as_dict() for name, counts in self.per_type.items()}
         totals = {"accuracy": self.accuracy, **self.overall.as_dict(), "tokens": self.tokens}
         return {**totals, "per_type": per_type}
+
+    def __str__(self) -> str:
+        # Spans with no type, such as words, need no row beside the overall one.
+        typed = self.per_type.items() if any(self.per_type) else ()
+        rows = [(f"{n if n.isprintable() else repr(n):.80}", counts) for n, counts in typed]
+        rows.append(("overall", self.overall))
+        width = max(len(name) for name, _ in rows)
+        lines = [f"{'':{width}}  precision   recall       F1     gold  predicted"]
+        for name, counts in rows:
+            shares = f"{counts.precision:10.2%}{counts.recall:9.2%}{counts.f1:9.2%}"
+            lines.append(f"{name:{width}} {shares}{counts.gold:9,}{counts.predicted:11,}")
+        return "\n".join([*lines, "", f"accuracy {self.accuracy:.2%} on {self.tokens:,} tokens"])
 
 
 class Evaluator:
@@ -89,7 +111,10 @@ class Evaluator:
 
 
 def evaluate(y_true: Any, y_pred: Any) -> Evaluation:
-    """Compare two lists of label sequences."""
+    """Score predicted label sequences against the true ones, as conlleval does.
+
+    If the labels mark no spans, each token that is not labelled O counts as a span of its own.
+    """
     predicted = as_labelled("y_pred", y_pred)
     gold = as_labelled("y_true", y_true).renumbered(predicted.names)
     gold.check_lengths(predicted.offsets)

@@ -56,6 +56,8 @@ class LocalCorpus:
 class Likelihood:
     """The loss as a function of a solver's weights."""
 
+    _c2 = 0.0
+
     def __init__(self, problem: Problem, corpus: Corpus) -> None:
         self._problem, self._loss = problem, corpus.loss(problem.layout, problem.n_threads)
         # With more weights than data, a long history costs more than the iterations it saves.
@@ -64,9 +66,9 @@ class Likelihood:
 
     def __call__(self, weights: Array, gradient: Array) -> float:
         """Return the loss, and fill `gradient`."""
-        loss = self._loss(self._problem.values(weights), gradient)
-        self._problem.pass_back(gradient)
-        return loss
+        values, centring = self._problem.values(weights), self._problem.centring
+        loss = self._loss(values, gradient)
+        return loss + centring.pass_back(weights, values, gradient, self._c2) if centring else loss
 
     def minimize(
         self,
@@ -75,11 +77,12 @@ class Likelihood:
         watch: Callable[[Step], None] | None = None,
         snapshot: Snapshot | None = None,
     ) -> Iterator[Iterate]:
+        self._c2 = float(settings.c2)
         return minimize(
             self,
             self._problem.scale,
             l1=float(settings.c1),
-            l2=float(settings.c2),
+            l2=self._c2,
             tolerance=settings.tolerance,
             n_threads=self._problem.n_threads,
             memory=self._memory,

@@ -24,6 +24,10 @@ class Parameters(NamedTuple):
     """For the states and any edges, whether each attribute's weights are free. None if all are."""
     scale: Array
     n_unpenalised: int
+    first_vector: int
+    """Where the weights of dense features start."""
+    vector_cells: Array
+    """For each of those, dimension * K + label."""
 
 
 def step_scale(counts: Array, squares: Array, c2: float) -> Array:
@@ -119,4 +123,7 @@ def choose_parameters(design: Design, tally: Tally, settings: Settings) -> Param
             scales.append(np.repeat(step_scale(census.counts, census.squares, c2), sizes))
     check_size(sum(map(len, scales)))
     slots = column(0, np.uint32)
-    return Parameters(weights, slots, learned or None, np.concatenate(scales), len(intercepts))
+    vector_cells = np.flatnonzero(np.tile(is_scored, len(cells.vectors)))
+    vectors = len(slots) - len(cells.functions) - len(vector_cells), vector_cells
+    scale = np.concatenate(scales)
+    return Parameters(weights, slots, learned or None, scale, len(intercepts), *vectors)

@@ -11,9 +11,10 @@ from crfkit._native.jit import Array
 from crfkit._native.store import Store
 from crfkit._native.strings import StringTable
 from crfkit._native.threads import map_items, thread_count
-from crfkit.features.encoded import Features, ranges
+from crfkit.features.encoded import Features
 from crfkit.features.scorer import Chunk, Scorer, Table
 from crfkit.features.support import Support
+from crfkit.models.centring import centring
 from crfkit.models.design import Design
 from crfkit.models.layout import Layout
 from crfkit.models.linear_tagger import LinearTagger, model_scores
@@ -21,31 +22,6 @@ from crfkit.models.parameters import choose_parameters, on_supports
 from crfkit.models.settings import Settings
 from crfkit.models.tally import Tally
 from crfkit.models.weights import ChainWeights, Momentum, SparseWeights
-
-_SMALL_MEAN = 0.01
-
-
-class _Centring:
-    """Makes the intercepts, which come first, those of attributes with a mean of 0.
-
-    The optimum is the same, but is reached in half the iterations: an intercept no longer trades
-    off against every frequent attribute.
-    """
-
-    def __init__(self, means: Array, support: Support, n_weights: int, n_labels: int) -> None:
-        frequent = np.flatnonzero(np.abs(means) > _SMALL_MEAN)
-        packed, own = ranges(support.offsets, frequent)
-        self._places = own + n_weights - len(support.outputs)  # The attributes' weights come last.
-        self._labels, self._n_labels = support.outputs[own], n_labels
-        self._means = np.repeat(means[frequent].astype(np.float64), np.diff(packed))
-
-    def shifts(self, weights: Array) -> Array:
-        return np.bincount(self._labels, self._means * weights[self._places], self._n_labels)
-
-    def pass_back(self, gradient: Array, n_intercepts: int) -> None:
-        """With two labels there may be one intercept, the second's."""
-        intercepts = self._labels - (self._n_labels - n_intercepts)
-        gradient[self._places] -= self._means * gradient[intercepts]
 
 
 class WholeTable(NamedTuple):
@@ -63,6 +39,9 @@ class Problem:
     def __init__(self, design: Design, tally: Tally, settings: Settings, store: Store) -> None:
         chosen = choose_parameters(design, tally, settings)
         self.design, self.tally, self.n_threads = design, tally, thread_count(settings.n_jobs)
+        self.centring = None
+        if settings.algorithm == "lbfgs" and not design.earlier:
+            self.centring = centring(chosen, tally, float(settings.c2), not settings.c1)
         self.scale, self.n_unpenalised = store.keep(chosen.scale), chosen.n_unpenalised
         self.size = len(self.scale)
         self.momentum: Momentum | None = None
@@ -87,23 +66,12 @@ class Problem:
         self.start: Array | None = None if design.is_update else first
         self.weights = np.zeros(self.size, np.float32) if self.start is None else self.start
         """The solver's latest, which `predictor` and `tagger` use."""
-        self._centring = None
-        if self.n_unpenalised and not design.earlier:
-            means = tally.states.sums / tally.totals.sizes[1]
-            self._centring = _Centring(means, self._supports[0], self.size, len(design.labels))
 
     def values(self, weights: Array) -> Array:
         """The model's own free weights, from the solver's."""
-        if self._centring:
-            values = weights.copy()
-            values[: self.n_unpenalised] -= self._centring.shifts(weights)[-self.n_unpenalised :]
-            return values
+        if self.centring:
+            return self.centring.values(weights)
         return weights if self.origin is None else weights + self.origin
-
-    def pass_back(self, gradient: Array) -> None:
-        """Turn the gradient in the `values` into that in the solver's weights."""
-        if self._centring:
-            self._centring.pass_back(gradient, self.n_unpenalised)
 
     @functools.cached_property
     def whole_table(self) -> WholeTable:

@@ -23,7 +23,6 @@ from crfkit.models.training import Training, follow, solve
 
 C1_GRID = (0.0, 0.03, 0.1, 0.3)
 C2_GRID = (0.01, 0.03, 0.1, 0.3, 1.0)
-FOLDS = 3
 
 _TOLERANCE = 2e-2  # F1 settles long before the objective does.
 
@@ -122,7 +121,7 @@ def search(
     # Threads that each take a stretch of the path never wait for one another.
     fits = list(itertools.product(range(len(divisions)), path))
     n_stretches = min(n_threads, len(divisions))
-    own = dataclasses.replace(settings, n_jobs=n_threads // n_stretches)
+    own = dataclasses.replace(settings, c1=max(p.c1 for p in path), n_jobs=n_threads // n_stretches)
     done = itertools.count(1)
     with progress_bar(settings.verbose, len(fits), "fit {}") as show:
 

@@ -15,6 +15,10 @@ type LinearKind = Literal["crf", "memm", "maxent"]
 
 BY_LIKELIHOOD = ("lbfgs", "l2sgd")
 ALGORITHMS = (*BY_LIKELIHOOD, "ap", "pa", "arow")
+COMPARED = ("maxent", "hmm", "memm", "crf")
+EPOCHS = 20
+FOLDS = 3
+CHECKPOINT_SECONDS = 30.0
 
 
 def _check_switches(settings: object, *names: str) -> None:

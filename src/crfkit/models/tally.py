@@ -22,6 +22,7 @@ class Totals(NamedTuple):
     """(K, K): how often each transition occurs."""
     vectors: Array
     """(2, dimensions): the tokens where each is not 0, and the sum of its squares."""
+    vector_sums: Array
     functions: Array
     """(2, functions): likewise, of the largest value at each token."""
 
@@ -78,6 +79,7 @@ def take_tally(data: Encoded, n_attributes: int, n_labels: int, n_functions: int
         np.array(data.allowed is not None, int),
         np.bincount(steps[steps >= 0], minlength=n_labels**2).reshape(n_labels, -1),
         np.array([np.count_nonzero(vectors, axis=0), squares]),
+        vectors.sum(axis=0, dtype=np.float64),
         _function_sizes(features, n_functions, n_labels),
     )
     states = take_census(*_observed_states(data, counted), n_attributes, n_labels)

@@ -1,6 +1,7 @@
 """Training a linear model, from users' sequences to a `Tagger`."""
 
 import dataclasses
+import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -13,13 +14,14 @@ from crfkit.models.objective import Corpus, Likelihood, LocalCorpus
 from crfkit.models.online import mistakes, sgd
 from crfkit.models.problem import Problem
 from crfkit.models.progress import progress_bar
-from crfkit.models.settings import BY_LIKELIHOOD, Settings
+from crfkit.models.settings import BY_LIKELIHOOD, EPOCHS, Settings
 from crfkit.models.stopping import EarlyStopping
 from crfkit.models.storage import History
 from crfkit.models.tagger import Tagger
+from crfkit.models.tally import Totals
 from crfkit.optimize import Iterate, Snapshot, Step
 
-EPOCHS = 20
+_log = logging.getLogger("crfkit")
 
 
 class Training(NamedTuple):
@@ -92,6 +94,15 @@ def iterates_of(
         yield iterate
 
 
+def _check_precision(totals: Totals, objective: float) -> None:
+    """A sequence's loss is good to about 1e-6, and its weight multiplies that error."""
+    if totals.weight > max(1e6, 100 * totals.sizes[0], 2e4 * objective):
+        _log.warning(
+            f"Sample weights that sum to {totals.weight:.3g} magnify rounding errors, so training "
+            "may have stalled far from the optimum. Use smaller ones."
+        )
+
+
 def solve(
     settings: Settings,
     design: Design,
@@ -116,6 +127,8 @@ def solve(
     chosen, objectives = follow(
         iterates, stopping, limit, settings.verbose, unit, resumed, checkpoint
     )
+    if settings.algorithm in BY_LIKELIHOOD:
+        _check_precision(corpus.tally.totals, objectives[-1])
     problem.weights = chosen.copy()
     del iterates, chosen, snapshot.take  # Free the optimiser's vectors before the model is made.
     return Training.of(problem.tagger(settings.n_jobs), problem.size, objectives, stopping)

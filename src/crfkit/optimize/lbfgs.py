@@ -68,6 +68,7 @@ class _Curvature:
         self._steps: list[int] = []
         self._with_change = np.zeros((2 * memory + 1, 2 * memory + 1))
         self._with_slope = np.zeros(1)
+        self._below = np.tri(memory, k=-1, dtype=bool)
 
     def free_row(self) -> int:
         if len(self._steps) == self._memory:
@@ -107,7 +108,9 @@ class _Curvature:
             return coefficients
         s = np.array(self._steps)
         y = s + 1
-        sy, yy = np.triu(self._with_change[s[:, None], y]), self._with_change[y[:, None], y]
+        with_y = self._with_change.take(y, axis=1)
+        sy, yy = with_y.take(s, axis=0), with_y.take(y, axis=0)
+        sy[self._below[: len(s), : len(s)]] = 0
         gamma = sy[-1, -1] / yy[-1, -1]
         inverse = np.linalg.inv(sy)
         along_y = inverse @ self._with_slope[s]
@@ -250,7 +253,7 @@ class _Search:
         return False
 
 
-def _has_converged(values: list[float], tolerance: float) -> bool:
+def _has_converged(values: list[float], tolerance: float, is_penalised: bool) -> bool:
     """Whether the distance to the optimum, extrapolated from the last two windows, is in bounds."""
     if len(values) <= _WINDOW:
         return False
@@ -258,8 +261,9 @@ def _has_converged(values: list[float], tolerance: float) -> bool:
     earlier = values[max(0, len(values) - 1 - 2 * _WINDOW)] - values[-1 - _WINDOW]
     rate = min(recent / earlier, 0.9) if earlier > 0 else 0.9
     remaining = recent * max(0.5, rate / (1 - rate))
-    # An objective that tends to 0 has no relative error. The factor 3 is a margin for the estimate.
-    return 3 * remaining < tolerance * max(values[-1], 1e-4 * values[0])
+    # With no penalty the objective may tend to 0, which has no relative error.
+    size = values[-1] if is_penalised else max(values[-1], 1e-4 * values[0])
+    return 3 * remaining < tolerance * size  # The factor is a margin for the estimate.
 
 
 def minimize(
@@ -300,5 +304,5 @@ def minimize(
         # OWL-QN lets no weight move uphill, which finds the zeros fast but then spoils each step.
         if len(values) > 5 and values[-6] < 1.01 * values[-1]:
             search.only_downhill = False
-        if _has_converged(values, tolerance) or not search.advance():
+        if _has_converged(values, tolerance, bool(l1 or l2)) or not search.advance():
             return

@@ -13,18 +13,18 @@ from crfkit.features.encoder import TemplateSource
 from crfkit.features.sequences import Sequences, as_sequences
 from crfkit.models import training
 from crfkit.models.choices import whole_labels
-from crfkit.models.examples import aligned, dev_examples, dev_pair
+from crfkit.models.examples import aligned, dev_examples, dev_pair, sequence_weights
 from crfkit.models.hmm import training as markov
 from crfkit.models.labels import Labelled
-from crfkit.models.settings import MarkovSettings, Settings
+from crfkit.models.settings import COMPARED, MarkovSettings, Settings
 from crfkit.views.page import Section, Table, View
-
-MODELS = ("maxent", "hmm", "memm", "crf")
 
 _log = logging.getLogger("crfkit")
 
 
 class Result(NamedTuple):
+    """One model's row in a comparison."""
+
     model: str
     accuracy: float
     f1: float
@@ -36,6 +36,8 @@ class Result(NamedTuple):
 
 @dataclass(repr=False)
 class Comparison(View):
+    """What `crfkit.compare` gives. Print it, `save` it as a web page, or read its `results`."""
+
     results: list[Result]
 
 
@@ -77,21 +79,24 @@ def compare(
     X_test: Any = None,
     y_test: Any = None,
     *,
-    models: Sequence[str] = MODELS,
+    models: Sequence[str] = COMPARED,
+    sample_weight: Any = None,
     template: TemplateSource = None,
     **settings: Any,
 ) -> Comparison:
     """Train each model, and tabulate its accuracy, F1, time and size.
 
-    Without a test set, the last fifth of the sequences is held out. `settings` are `crfkit.CRF`'s.
+    Without a test set, the last fifth of the sequences is held out. `sample_weight` weighs
+    each sequence in training, and `settings` are `crfkit.CRF`'s.
     """
-    if isinstance(models, str) or not models or not set(models) <= set(MODELS):
-        raise InputError(f"models must be a list of {', '.join(MODELS)}, not {models!r:.60}")
+    if isinstance(models, str) or not models or not set(models) <= set(COMPARED):
+        raise InputError(f"models must be a list of {', '.join(COMPARED)}, not {models!r:.60}")
     if unknown := settings.keys() - Settings.__dataclass_fields__.keys():
         raise InputError(f"{min(unknown)} is not a setting that can be compared")
     y = whole_labels("y", y)
     chosen, examples = Settings(template=template, **settings), aligned(as_sequences("X", X), y)
     n_sequences = len(examples[0].offsets) - 1
+    weights = sequence_weights(sample_weight, np.diff(examples[0].offsets))
     if given := dev_pair(X_test, y_test):
         with dev_examples(*given, []) as test:
             note = f"Scored on {plural(len(test[1].ids), 'token')}."
@@ -101,6 +106,7 @@ def compare(
         examples, test = (
             _slice(*examples, run) for run in (slice(0, first), slice(first, n_sequences))
         )
+        weights = weights[:first]
         note = f"Scored on the last {plural(n_sequences - first, 'sequence')}, which were held out."
 
     def test_errors() -> Any:
@@ -110,7 +116,7 @@ def compare(
     for kind in dict.fromkeys(models):
         _log.info(f"Training {kind}.")
         try:
-            results.append(_result(kind, chosen, examples, test, test_errors))
+            results.append(_result(kind, chosen, (*examples, weights), test, test_errors))
         except InputError as error:
             if kind != "hmm" or len(models) == 1:
                 raise

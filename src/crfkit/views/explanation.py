@@ -31,6 +31,8 @@ class Reason(NamedTuple):
 
 @dataclass(repr=False)
 class Explanation(View):
+    """What `crfkit.explain` gives. Print it, or `save` it as a web page."""
+
     label: Any
     probability: float
     rival: Any
@@ -80,7 +82,8 @@ def _rival(tagger: Tagger, scores: chain.Scores, token: int, label: int, rival: 
 def explain(model: Any, x: Any, token: int = 0, rival: Any = None, top: int = 12) -> Explanation:
     """Why a token of the sequence x gets its label, and not `rival`, by default the runner-up.
 
-    For a `MaxEnt` x is one item, and for a `Segmenter` it is a string.
+    For a `MaxEnt` x is one item, and for a `Segmenter` it is a string. The result has the `top`
+    `reasons`, which with the rest sum to its `margin`, and prints as a table.
     """
     tagger, top = tagger_of(model), whole_number("top", top, 0)
     if tagger.task == "segment" and isinstance(x, str):

@@ -146,6 +146,7 @@ class View:
         return f'<style>{_STYLE}</style><div class="crfkit">{self.content.html("h1")}</div>'
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write it as one web page."""
         with atomic_output(Path(path)) as stream:
             stream.write(self.page().encode())
 

@@ -32,6 +32,8 @@ _NAMES = {
 
 @dataclass(repr=False)
 class Report(View):
+    """What `crfkit.inspect` gives. Print it, or `save` it as a web page."""
+
     labels: list[Any]
     """The model's, and then those that only the data has."""
     confusion: Array | None
@@ -178,7 +180,11 @@ def _examples(tagger: Tagger, X: Any, y: Any) -> tuple[Sequences, Labelled]:
 
 
 def inspect(model: Any, X: Any = None, y: Any = None, *, top: int = 10) -> Report:
-    """A model's top features, transitions and training curve, and with data its mistakes."""
+    """A model's top features, transitions and training curve, and with data its mistakes.
+
+    `model` is a fitted estimator or a loaded model, and `top` is how many features to list for
+    each label. The result prints as text, shows in a notebook, and has `save` for a web page.
+    """
     tagger, top = tagger_of(model), whole_number("top", top, 0)
     parts: list[Part] = [*_features(tagger, top), *_transitions(tagger, top), *_training(tagger)]
     labels, counts = tagger.labels, None

@@ -107,7 +107,8 @@ class Run:
         )
         _, number = next(iterates), 0
         for number, (weights, loss) in enumerate(iterates, 1):
-            size, unit = norm(weights), "Epoch" if algorithm == "l2sgd" else "Iteration"
+            size = norm(problem.values(weights))
+            unit = "Epoch" if algorithm == "l2sgd" else "Iteration"
             self.say(f"***** {unit} #{number} *****", f"Loss: {loss:f}", f"Feature norm: {size:f}")
             if steps:
                 n_trials, length, slope = steps[-1]

@@ -17,6 +17,7 @@ _RARE = 10  # Words up to this frequency behave as unknown ones do.
 _FEWEST_WORDS = 2  # Of a class.
 _LONGEST_SUFFIX = 5
 _PARENT_WEIGHT = 5.0  # In words: how far a class leans on the wider one.
+_ANCHOR_WEIGHT = 5  # How many times what labels taught outweighs unlabelled text.
 _ROOT = Strings.from_list([""])
 
 
@@ -109,9 +110,32 @@ class Smoother:
         return normalised(table, axis=0)
 
 
+def anchored(counts: Array, earlier: Array) -> Array:
+    """Counts, with more that follow an earlier distribution over the first axis."""
+    # However short the text, the labelled corpus had a few tokens for each outcome.
+    shares = (counts.sum(axis=0) + 1) / (counts.sum() + counts[0].size)
+    size = _ANCHOR_WEIGHT * max(counts.sum(), 2 * len(counts))
+    return np.asarray(counts + size * shares * earlier)
+
+
+class Anchor:
+    """Stands in for a `Smoother`, so that a model keeps the words and classes that labels gave."""
+
+    def __init__(self, symbols: StringTable, earlier: Alphabet, table: Array) -> None:
+        self.alphabet, n_old = Alphabet(symbols, earlier.classes), len(earlier.symbols)
+        self._new = slice(n_old, len(symbols))
+        self._class_rows = earlier.rows(symbols.strings.take(self._new)) + len(symbols) - n_old
+        self._table = np.insert(table, [n_old] * len(self._class_rows), 0, axis=0)
+
+    def emissions(self, counts: Array, smoothing: float) -> Array:
+        table = anchored(np.pad(counts, [(0, len(self.alphabet.classes)), (0, 0)]), self._table)
+        table[self._new] += smoothing * normalised(table[self._class_rows], axis=1)
+        return normalised(table, axis=0)
+
+
 def normalised(counts: Array, axis: int) -> Array:
     """In float32. What was never counted at all becomes uniform."""
     sums = counts.sum(axis, np.float64, keepdims=True)
     if not sums.all():
         return normalised(counts + (sums == 0), axis)
-    return np.asarray(np.divide(counts, sums.astype(counts.dtype)), np.float32)
+    return np.ascontiguousarray(np.divide(counts, sums.astype(counts.dtype)), np.float32)

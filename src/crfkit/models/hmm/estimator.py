@@ -46,9 +46,11 @@ class HMM(TaggerEstimator):
         impossible.
     max_iterations, tolerance
         Stop Baum-Welch after so many steps, or once gains fall below this share. None is
-        1,000 or, with partial labels, the number that best predicts some that are held out.
+        1,000; with partial labels, the number that best predicts some that are held out; and from
+        a model that labels taught, 1.
     warm_start
         Run Baum-Welch, with no labels, from a model, or a model file, or if True from this one.
+        What labels taught it outweighs the new text.
     random_state
         The seed of Baum-Welch's start. With no `max_iterations`, it takes the best of four.
     scheme, patience, n_jobs, verbose
@@ -56,8 +58,7 @@ class HMM(TaggerEstimator):
 
     Attributes
     ----------
-    start_, transitions_, emissions_ : (K,), (K, K) and (K, symbols) probabilities
-    symbols_ : the known symbols. These two are of the first column
+    classes_ : the states' labels
     objectives_ : the training data's negative log-likelihood, from iteration 0 on
     """
 
@@ -99,7 +100,10 @@ class HMM(TaggerEstimator):
     def set_probabilities(
         self, start: Any, transitions: Any, emissions: Any, symbols: Any = None, labels: Any = None
     ) -> Self:
-        """Make a model with no training. States and symbols are numbered, unless named."""
+        """Make a model with no training, from probabilities shaped (K,), (K, K) and (K, symbols).
+
+        States and symbols are numbered, unless `labels` and `symbols` name them.
+        """
         if np.ndim(np.asarray(emissions, object)) != 2 or not np.size(emissions):
             raise InputError("emissions must have the shape (states, symbols)")
         n_states, n_symbols = np.shape(emissions)
@@ -128,17 +132,21 @@ class HMM(TaggerEstimator):
 
     @property
     def start_(self) -> Array:
+        """(K,): the probability of each first state."""
         return np.array(self._fitted().probabilities.start)
 
     @property
     def transitions_(self) -> Array:
+        """(K, K): the probability of each next state, indexed (from, to)."""
         return np.array(self._fitted().probabilities.transitions)
 
     @property
     def emissions_(self) -> Array:
+        """(K, symbols): the probability of each known symbol of the first column."""
         return np.array(self._fitted().probabilities.emissions[0][: len(self.symbols_)].T)
 
     @property
     def symbols_(self) -> list[Any]:
+        """The known symbols of the first column."""
         symbols = self._fitted().alphabets[0].symbols.strings.tolist()
         return list(map(int, symbols) if self._fitted().form.kind == "integers" else symbols)

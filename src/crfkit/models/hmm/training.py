@@ -20,7 +20,7 @@ from crfkit.models.examples import (
     sequence_weights,
     training_examples,
 )
-from crfkit.models.hmm.alphabet import Smoother, normalised
+from crfkit.models.hmm.alphabet import Anchor, Smoother, anchored, normalised
 from crfkit.models.hmm.observations import Form
 from crfkit.models.hmm.tagger import LogTables, MarkovTagger, Probabilities
 from crfkit.models.labels import Labelled
@@ -51,6 +51,12 @@ def _add_rows(rows: Array, nodes: Array, counts: Array) -> None:
             target[state] += source[state]
 
 
+def _has_learned_labels(model: MarkovTagger) -> bool:
+    """Not one that was set by hand, nor one whose states Baum-Welch numbered."""
+    is_numbered = model.labels == list(range(len(model.labels)))
+    return bool(model.history and (len(model.history.objectives) == 1 or not is_numbered))
+
+
 class _Learner:
     def __init__(
         self, settings: MarkovSettings, examples: Examples, earlier: MarkovTagger | None
@@ -64,12 +70,17 @@ class _Learner:
         self._firsts = self._offsets[:-1][np.diff(self._offsets) > 0]
         self.legal = SpanLabels(gold.names).legal(scheme)
         self.n_threads = thread_count(settings.n_jobs)
+        self._anchor = earlier if earlier and _has_learned_labels(earlier) else None
         self.form = earlier.form if earlier else Form.of(sequences)
-        self.rows, self.smoothers = [], []
+        self.rows, self.smoothers = [], list[Smoother | Anchor]()
         for index, column in enumerate(self.form.columns(sequences, is_training=True)):
             known = earlier.alphabets[index].symbols if earlier else StringTable()
             symbols = StringTable.of(known.strings)
             self.rows.append(symbols.add(column))
+            if self._anchor:
+                table = self._anchor.probabilities.emissions[index]
+                self.smoothers.append(Anchor(symbols, self._anchor.alphabets[index], table))
+                continue
             counted = self._token_weights > 0, self._token_weights
             frequencies, totals = (np.bincount(self.rows[-1], w, len(symbols)) for w in counted)
             has_suffixes = bool(settings.smoothing) and self.form.kind == "text" and index == 0
@@ -157,8 +168,14 @@ class _Learner:
         return total, sum(losses)
 
     def estimate(self, counts: _Counts, smoothing: float) -> Probabilities:
-        start = normalised((counts.start + smoothing) * self.legal.start, 0)
-        steps = normalised((counts.transitions + smoothing) * self.legal.steps, 1)
+        start, steps = counts.start + smoothing, counts.transitions + smoothing
+        if self._anchor:
+            start = anchored(counts.start, self._anchor.probabilities.start)
+            steps = anchored(counts.transitions.T, self._anchor.probabilities.transitions.T).T
+        start, steps = (
+            normalised(start * self.legal.start, 0),
+            normalised(steps * self.legal.steps, 1),
+        )
         pairs = zip(self.smoothers, counts.emissions, strict=True)
         return Probabilities(start, steps, [s.emissions(table, smoothing) for s, table in pairs])
 
@@ -217,6 +234,8 @@ def _examples(
             raise InputError("there are no tokens to learn from")
         if not (earlier or settings.n_states):
             raise InputError("without labels, an HMM needs n_states")
+        if str(settings.scheme).upper() not in ("AUTO", str(earlier and earlier.scheme).upper()):
+            raise InputError("without labels, an HMM cannot be given a scheme")
         names = earlier.labels if earlier else list(range(settings.n_states or 0))
         gold = Labelled(offsets, list(names), np.full(offsets[-1], -1, np.int32))
         weights = sequence_weights(sample_weight, np.diff(offsets))
@@ -266,6 +285,8 @@ def train(
     limit = settings.max_iterations or _STEPS
     if examples.allowed and not (dev or settings.max_iterations):
         limit = _helpful_steps(settings, examples)
+    if earlier and _has_learned_labels(earlier) and not (dev or settings.max_iterations):
+        limit = 1  # It learns the new words. More steps fit the text at the labels' cost.
     if earlier:
         iterates = learner.baum_welch(earlier.probabilities, earlier.rows(examples.sequences))
     elif y is None:

@@ -13,6 +13,9 @@ from crfkit.features.sequences import Sequences, as_sequences, is_sparse
 from crfkit.models.labels import label_array
 from crfkit.models.tagger import Tagger
 
+LARGE_INTERCEPT = 100
+"""Past it, scores are small differences of large terms, which float32 rounds."""
+
 _PIECE = 1024
 
 
@@ -52,13 +55,20 @@ class Classifier:
         if names and tuple(getattr(X, "columns", names)) != names:
             raise InputError(f"the columns must be those of training, in order: {names!r:.200}")
         with naming_items():
-            return self.tagger_.emissions(as_pieces(X))
+            scores = self.tagger_.emissions(as_pieces(X))
+        model: Any = self.tagger_
+        weights, is_dense = model.weights, model.encoder.kind == "dense" and not is_sparse(X)
+        if is_dense and len(scores) and np.abs(weights.intercept).max() > LARGE_INTERCEPT:
+            return np.asarray(np.asarray(X, np.float64) @ weights.vectors + weights.intercept)
+        return scores
 
     def predict(self, X: Any) -> Array:
+        """The most probable class of each item."""
         labels: Array = self.classes_[self.scores(X).argmax(axis=1)]
         return labels
 
     def predict_log_proba(self, X: Any) -> Array:
+        """The logarithms of `predict_proba`."""
         scores = self.scores(X).astype(np.float64)
         scores -= scores.max(axis=1, keepdims=True)
         scores -= np.log(np.exp(scores).sum(axis=1, keepdims=True))
@@ -76,4 +86,5 @@ class Classifier:
         return float(np.mean(predicted == gold))
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model file, atomically."""
         self.tagger_.save(path)

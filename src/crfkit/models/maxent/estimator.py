@@ -17,12 +17,12 @@ from crfkit.models.estimator import Estimator, delegated
 from crfkit.models.examples import sequence_weights
 from crfkit.models.labels import as_labelled
 from crfkit.models.maxent.classifier import Classifier, ItemError
-from crfkit.models.maxent.training import merge_repeats, train
+from crfkit.models.maxent.training import large_constants, merge_repeats, train
 from crfkit.models.schemes import Label
 from crfkit.models.settings import Settings
 from crfkit.models.tagger import Tagger
 
-_MATRIX = {"accept_sparse": "csr", "dtype": np.float32}
+_MATRIX = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 
 
 def _first(items: Any) -> Any:
@@ -56,8 +56,7 @@ class MaxEnt(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     Attributes
     ----------
-    classes_, coef_, intercept_ : as in `LogisticRegression`. `coef_` is for matrices
-    state_weights_ : the weight of each (attribute, class)
+    classes_ : the labels, sorted
     n_weights_, n_iter_, objective_, objectives_ : as in `crfkit.CRF`
     """
 
@@ -85,6 +84,7 @@ class MaxEnt(ClassifierMixin, Estimator):  # type: ignore[misc]
         self.verbose = verbose
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn from items and one label each. `sample_weight` multiplies each item's loss."""
         settings = self._settings(Settings, kind="maxent", all_possible_states=True)
         if isinstance(_first(y), list | tuple) and max(map(np.size, y)) > 1:
             raise InputError(
@@ -110,10 +110,14 @@ class MaxEnt(ClassifierMixin, Estimator):  # type: ignore[misc]
                 raise InputError(
                     f"class_weight must be finite and positive: {self.class_weight!r:.60}"
                 )
-        # With a minimum count repeats matter, and an error must name the caller's row.
-        if not is_named and self.min_count <= 1 and max(X.max(), -X.min()) <= MAX_VALUE:
-            X, ids, weights = merge_repeats(X, ids, weights)
-        self._keep(train(settings, X, as_labelled("y", [classes]).names, ids, weights))
+        shifts: Any = 0
+        if not is_named and max(X.max(), -X.min()) <= MAX_VALUE:  # Else name the caller's row.
+            if self.fit_intercept and not is_sparse(X):
+                shifts = large_constants(X)
+            X = (X - shifts if np.any(shifts) else X).astype(np.float32, copy=False)
+            if self.min_count <= 1:  # With a minimum count, repeats matter.
+                X, ids, weights = merge_repeats(X, ids, weights)
+        self._keep(train(settings, X, as_labelled("y", [classes]).names, ids, weights, shifts))
         self.classes_ = classes
         if hasattr(self, "feature_names_in_"):
             self.tagger_.reading = Reading(columns=tuple(self.feature_names_in_))
@@ -125,14 +129,17 @@ class MaxEnt(ClassifierMixin, Estimator):  # type: ignore[misc]
         return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
 
     def predict(self, X: Any) -> Array:
+        """The most probable class of each item."""
         best = Classifier(self._fitted()).scores(self._checked(X)).argmax(axis=1)
         labels: Array = self.classes_[best]
         return labels
 
     def predict_proba(self, X: Any) -> Array:
+        """(items, classes): the probabilities, in the order of `classes_`."""
         return Classifier(self._fitted()).predict_proba(self._checked(X))
 
     def predict_log_proba(self, X: Any) -> Array:
+        """The logarithms of `predict_proba`."""
         return Classifier(self._fitted()).predict_log_proba(self._checked(X))
 
     top_features = delegated(Tagger.top_features)
@@ -140,6 +147,7 @@ class MaxEnt(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     @property
     def coef_(self) -> Array:
+        """(classes, columns): the weights for a matrix. Two classes have one row, the second's."""
         encoder, weights = self._fitted().encoder, self._fitted().weights
         if encoder.kind == "attributes":
             raise AttributeError("coef_ is for matrices: with feature dicts, read state_weights_")
@@ -152,11 +160,13 @@ class MaxEnt(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     @property
     def intercept_(self) -> Array:
+        """The intercept for each row of `coef_`."""
         intercept: Array = self._fitted().weights.intercept.astype(np.float64)
         return intercept[1:] if len(intercept) == 2 else intercept - intercept.mean()
 
     @property
     def state_weights_(self) -> dict[tuple[str, Label], float]:
+        """The weight of each (attribute, class)."""
         return dict(self._fitted().state_weights)
 
     def __sklearn_tags__(self) -> Any:

@@ -50,9 +50,8 @@ def train_on(
         if sample_weight is not None:
             raise InputError("files take no sample_weight, but CRFsuite's format has @weight lines")
         source = FileSource(files, earlier, as_words=bool(earlier and earlier.task == "segment"))
-        is_columns = source.first.sequences.first_token()[0] == "list"
-        if is_columns and settings.template is None and not earlier:
-            settings = replace(settings, template="default")
+        if settings.template is None and not earlier:
+            settings = replace(settings, **source.defaults)
     else:
         source = Source(python_samples(X, y, sample_weight))
     if has_functions:  # They are called for every label, so all labels must be known first.

@@ -15,14 +15,18 @@ from crfkit.models.objective import LocalCorpus, Loss
 from crfkit.models.shards import Shards
 from crfkit.models.streaming import stages
 from crfkit.models.streaming.sources import FileReader, Source
-from crfkit.models.streaming.workers import Workers
+from crfkit.models.streaming.workers import Original, Workers
 from crfkit.models.tally import Tally, add_up
 
 # The steps that a worker takes. The last argument of each is its state.
 
 
-def _read(reader: FileReader, share: tuple[int, int], options: Any, _: None) -> stages.Raw:
-    return stages.read(reader.share(*share), *options)
+def _read(
+    reader: FileReader, share: Any, originals: list[Original], options: Any, _: None
+) -> stages.Raw:
+    for original in originals:
+        original.check()
+    return stages.read(map(reader.sample, reader.blocks(*share)), *options)
 
 
 def _receive(raw: stages.Raw, _: None) -> stages.Raw:
@@ -62,9 +66,10 @@ class RemoteShares:
 
     def read(self, source: Source, model: Encoder, takes_partial: bool) -> list[stages.Survey]:
         count, options = len(self._workers.threads), (model, takes_partial, self.store)
-        if source.reader:
+        if reader := source.reader:
+            stripes = [reader.share(index, count) for index in range(count)]
             self._workers.advance(
-                [partial(_read, source.reader, (i, count), options) for i in range(count)]
+                [partial(_read, reader, s, list(map(Original.of, s[0])), options) for s in stripes]
             )
         else:  # Only this process can read it. It keeps the parts, for a worker that is lost.
             parts, lexicon, _ = stages.read(source, *options)

@@ -20,6 +20,7 @@ from crfkit.models.examples import checked_weights
 from crfkit.models.labels import Labelled
 from crfkit.models.samples import Origin, Sample, placing
 from crfkit.models.tagger import Tagger
+from crfkit.models.words import segmenter
 
 type PathName = str | os.PathLike[str]
 
@@ -29,7 +30,19 @@ _BATCH_TOKENS = 8192  # As Python objects, which may take kilobytes each.
 
 @dataclass(frozen=True)
 class Files:
-    """Corpus files to train on, read as the options of `crfkit train` with these names have it."""
+    """Corpus files, to give `fit` in place of `X` and `y`. They are read a block at a time.
+
+    Parameters
+    ----------
+    paths
+        One or more, which may be gzipped.
+    format, encoding
+        As `crfkit train` names them. By default each file shows its format, and is UTF-8.
+    label_column, columns
+        The label and the features, each a number from 0, a column's name or a JSON key.
+    partial
+        Whether the label _ is any label, and A|B is either.
+    """
 
     paths: PathName | Sequence[PathName]
     format: str | None = None
@@ -40,6 +53,7 @@ class Files:
 
     @property
     def listed(self) -> list[Path]:
+        """The paths, as a list."""
         paths = [self.paths] if isinstance(self.paths, str | os.PathLike) else list(self.paths)
         if not paths:
             raise InputError("there are no files to read")
@@ -47,6 +61,7 @@ class Files:
 
     @property
     def asked(self) -> Reading:
+        """The choice of label and feature columns."""
         return Reading.asked(self.label_column, self.columns)
 
 
@@ -98,15 +113,13 @@ class FileReader(NamedTuple):
             )
             yield from large_blocks(path, *options, stripe, n_stripes)
 
-    def share(self, index: int, count: int) -> Iterator[Sample]:
-        """One of `count` shares: whole files if there are many, or else every so many blocks."""
+    def share(self, index: int, count: int) -> tuple[list[Path], int, int]:
+        """One of `count` shares: whole files if there are many, or else a stripe of one."""
         paths = self.files.listed
         if len(paths) >= count:
-            return map(self.sample, self.blocks(paths[index::count]))
-        n_stripes = len(range(index % len(paths), count, len(paths)))
-        return map(
-            self.sample, self.blocks([paths[index % len(paths)]], index // len(paths), n_stripes)
-        )
+            return paths[index::count], 0, 1
+        stripe, own = divmod(index, len(paths))
+        return [paths[own]], stripe, len(range(own, count, len(paths)))
 
 
 class Source:
@@ -169,6 +182,13 @@ class FileSource(Source):
             and (block.format != earlier.reading.format or not with_labels)
         ):
             self.reading = earlier.reading
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        """The settings that follow from the files: columns are for a template, not attributes."""
+        if self._reader.expected.as_words:
+            return dict(segmenter.DEFAULTS)
+        return {"template": "default"} if self.first.sequences.first_token()[0] == "list" else {}
 
     @property
     def expected(self) -> Expected:

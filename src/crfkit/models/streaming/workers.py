@@ -4,18 +4,44 @@ import asyncio
 import collections
 import contextlib
 import logging
+import os
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 from crfkit.errors import InputError
 
 type Step = Callable[[Any], Any]
 
 _ATTEMPTS = 6
+_SAMPLES, _SAMPLE_BYTES = 64, 1 << 14
 _FIRST_WORKER_SECONDS, _RESTART_SECONDS = 120, 10
 
 _log = logging.getLogger("crfkit")
+
+
+@dataclass(frozen=True)
+class Original:
+    """A file as the client sees it: its size, and a checksum of up to 1 MB from all over it."""
+
+    path: Path
+    size: int
+    checksum: int
+
+    @classmethod
+    def of(cls, path: Path) -> Self:
+        with path.open("rb") as stream:
+            size, checksum = stream.seek(0, os.SEEK_END), 0
+            for index in range(_SAMPLES):
+                stream.seek(max(size - _SAMPLE_BYTES, 0) * index // (_SAMPLES - 1))
+                checksum = zlib.crc32(stream.read(_SAMPLE_BYTES), checksum)
+        return cls(path, size, checksum)
+
+    def check(self) -> None:
+        if not self.path.is_file() or self.of(self.path) != self:
+            raise InputError(f"{self.path}: a worker's copy is missing, or differs from this one")
 
 
 class _StepError(Exception):

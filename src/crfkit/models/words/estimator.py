@@ -5,11 +5,9 @@ from typing import Any, Self
 from sklearn.base import BaseEstimator, clone
 
 from crfkit.errors import InputError
-from crfkit.formats.words import LABELS, check_segmented
 from crfkit.models.crf import CRF
 from crfkit.models.estimator import TaggerEstimator, delegated, require_fitted
-from crfkit.models.labels import as_labelled
-from crfkit.models.words.segmenter import DEFAULTS, TEMPLATE, WordSegmenter, spell
+from crfkit.models.words.segmenter import DEFAULTS, TEMPLATE, WordSegmenter, segmented
 
 
 class Segmenter(BaseEstimator):  # type: ignore[misc]
@@ -23,7 +21,11 @@ class Segmenter(BaseEstimator):  # type: ignore[misc]
         self.model = model
 
     def fit(self, X: Any, y: None = None, X_dev: Any = None) -> Self:
-        """Learn from lines, each a string with spaces between its words or a list of words."""
+        """Learn from lines, each a string with spaces between its words or a list of words.
+
+        `X` may also be the path of such text or of CoNLL-U, or `crfkit.Files`. With `X_dev`, in any
+        of these forms, keep the weights that score best there.
+        """
         if y is not None:
             raise InputError("a Segmenter takes no y: give the segmented lines as X")
         if not isinstance(self.model, TaggerEstimator | None):
@@ -31,11 +33,8 @@ class Segmenter(BaseEstimator):  # type: ignore[misc]
         model = CRF(**DEFAULTS) if self.model is None else clone(self.model)
         if isinstance(model, CRF) and model.template is None and model.warm_start in (True, False):
             model.template = TEMPLATE
-        tokens, labels = spell("X", X)
-        check_segmented(tokens, labels)
-        gold = as_labelled("X", labels).renumbered(LABELS)
-        dev = () if X_dev is None else spell("X_dev", X_dev)
-        self.model_ = model.set_params(scheme="BMES").fit(tokens, gold, None, *dev)
+        dev = () if X_dev is None else segmented("X_dev", X_dev)
+        self.model_ = model.set_params(scheme="BMES").fit(*segmented("X", X), None, *dev)
         self.tagger_ = self.model_.tagger_
         self.tagger_.task = "segment"
         return self
