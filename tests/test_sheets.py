@@ -196,6 +196,8 @@ def test_the_commands_give_what_they_do_for_the_column_file(run, ingredients):
     assert (
         run("tag m w.csv", **{"w.csv": 'Word\n2\n","\n'}) == 'Word,predicted\n2,B-AMOUNT\n",",O\n'
     )
+    assert run("tag m w.csv", **{"w.csv": "2\n,\n"}) == "2\tB-AMOUNT\n,\tO\n"
     assert run("tag m w.txt", **{"w.txt": "1,5\n2,5\n"}).startswith("1,5\t")
     partial = run("tag m p.csv --partial", **{"p.csv": "word;tag\n2;O\ncups;\n"})
     assert partial.startswith("word;tag;predicted\n2;O;O\ncups;;")
+    assert run("tag m e.csv", **{"e.csv": "word,tag\n,O\n"}).startswith("word,tag,predicted\n,O,")

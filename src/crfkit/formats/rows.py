@@ -155,7 +155,8 @@ def _added_columns(predictions: Predictions, offsets: Array) -> tuple[list[str],
         titles += [f"P({label})" for label in labels]
         columns += [[f"{p:.6f}" for p in column] for column in marginals.T.tolist()]
     for rank in range(max((len(paths) for paths, _ in ranked), default=0)):
-        chosen, chances = [], []
+        chosen: list[str] = []
+        chances: list[str] = []
         for (paths, probabilities), length in zip(ranked, np.diff(offsets).tolist(), strict=True):
             exists = rank < len(paths)
             chosen += labels[paths[rank]].tolist() if exists else [""] * length

@@ -12,6 +12,8 @@ from crfkit.errors import InputError, plural
 from crfkit.formats.attributes import shows_attributes
 from crfkit.formats.blocks import SAMPLE_LINES
 
+type Rows = list[list[str]]
+
 _SAMPLE_CHARACTERS = 1 << 17  # The csv module refuses a longer cell.
 _TITLE_ROWS = 10
 
@@ -115,7 +117,7 @@ def _filled(row: list[str]) -> int:
     return max((index + 1 for index, cell in enumerate(row) if cell), default=0)
 
 
-def _column(rows: list[list[str]], index: int) -> list[str]:
+def _column(rows: Rows, index: int) -> list[str]:
     return [row[index] if index < len(row) else "" for row in rows]
 
 
@@ -133,7 +135,7 @@ def _counts_rows(values: list[str]) -> bool:
     return sum(b == a + 1 for a, b in itertools.pairwise(numbers)) > len(values) / 2
 
 
-def _is_header(rows: list[list[str]], index: int, delimiter: str) -> bool:
+def _is_header(rows: Rows, index: int, delimiter: str) -> bool:
     """By its names. In a column file, a token "word" could have the label "POS"."""
     row = rows[index]
     names = [plain_name(cell) for cell in row]
@@ -154,7 +156,7 @@ def _is_header(rows: list[list[str]], index: int, delimiter: str) -> bool:
     return delimiter != "\t" or all(sum(map(bool, title)) < n_cells for title in rows[:index])
 
 
-def _find_header(rows: list[list[str]], delimiter: str) -> int | None:
+def _find_header(rows: Rows, delimiter: str) -> int | None:
     candidates = range(min(len(rows), _TITLE_ROWS))
     for index in candidates:
         if _is_header(rows, index, delimiter):
@@ -171,7 +173,7 @@ def _find_header(rows: list[list[str]], delimiter: str) -> int | None:
 
 
 def _with_header(
-    sheet: Sheet, header: list[str], top: int, rows: list[list[str]], widest: int | None
+    sheet: Sheet, header: list[str], top: int, rows: Rows, widest: int | None
 ) -> Sheet:
     header = header[: _filled(header)]
     rows = [row for row in rows if row[: len(header)] != header]
@@ -203,11 +205,29 @@ def _with_header(
     )
 
 
-def _without_header(sheet: Sheet, rows: list[list[str]], is_numbered: bool) -> Sheet:
+def _without_header(sheet: Sheet, rows: Rows, is_numbered: bool) -> Sheet:
     width = Counter(map(_filled, rows)).most_common(1)[0][0]
     groups = (0,) if is_numbered and width > 1 else ()
     kept = tuple(range(len(groups), width))
     return replace(sheet, width=width, kept=kept, groups=groups, numbers_sentences=bool(groups))
+
+
+def _between_tabs(sheet: Sheet, rows: Rows, text: str, n_lines: int, is_told: bool) -> Sheet | None:
+    """With no header it is a column file, unless it numbers or quotes as those do not."""
+    is_numbered = len(rows) == n_lines and _count_groups(_column(rows, 0)) > 1
+    has_quotes = sheet.is_quoted and (_ALL_QUOTED.match(text) or _ESCAPED_CELL.search(text))
+    if is_told or ((is_numbered or has_quotes) and not shows_attributes(text, None)):
+        return _without_header(sheet, rows, is_numbered)
+    return None
+
+
+def _words_alone(lines: list[str], text: str) -> Sheet:
+    top, first = next((i, line) for i, line in enumerate(lines, 1) if line.strip())
+    sheet = Sheet(",", is_quoted=not _LONE_QUOTE.search(text))
+    if len(sheet.cells(first)) < max(len(sheet.cells(line)) for line in lines):
+        sheet = Sheet("\t", is_quoted=False)  # Its commas are bare tokens, and no empty rows.
+    header = sheet.cells(first)
+    return _with_header(sheet, header, top, [], None) if plain_name(header[0]) in _WORDS else sheet
 
 
 def find_sheet(text: str, format: str | None, is_csv: bool, widest: int | None) -> Sheet | None:
@@ -217,7 +237,7 @@ def find_sheet(text: str, format: str | None, is_csv: bool, widest: int | None) 
     """
     lines = text[:_SAMPLE_CHARACTERS].split("\n")[:-1][:SAMPLE_LINES]
     sample = "\n".join(lines)
-    tables: dict[str, tuple[Sheet, list[list[str]]]] = {}
+    tables: dict[str, tuple[Sheet, Rows]] = {}
     for delimiter in "\t" if format == "tsv" else "\t,; ":
         if delimiter not in sample:
             continue
@@ -232,33 +252,16 @@ def find_sheet(text: str, format: str | None, is_csv: bool, widest: int | None) 
             tables[delimiter] = sheet, rows
 
     if "\t" in tables:
-        sheet, rows = tables["\t"]
-        is_unbroken = len(rows) == len(sample.strip().split("\n"))
-        is_numbered = is_unbroken and _count_groups(_column(rows, 0)) > 1
-        has_quotes = sheet.is_quoted and (_ALL_QUOTED.match(text) or _ESCAPED_CELL.search(text))
-        if format == "csv" or ((is_numbered or has_quotes) and not shows_attributes(text, None)):
-            return _without_header(sheet, rows, is_numbered)
+        return _between_tabs(*tables["\t"], text, sample.strip().count("\n") + 1, format == "csv")
+    if format == "tsv" or not (filled := [line for line in lines if line.strip()]):
         return None
-
-    filled = [line for line in lines if line.strip()]
-    is_spaced = sum(bool(_INNER_SPACE.search(line)) for line in filled) > 0.9 * len(filled)
-    if not filled or format == "tsv" or (is_spaced and format != "csv" and not is_csv):
-        return None
-    shares = {
-        delimiter: sum(_filled(row) > 1 for row in rows) / len(filled)
-        for delimiter, (_, rows) in tables.items()
-        if delimiter != " "
-    }
     is_told = is_csv or format == "csv"
-    if shares and shares[best := max(shares, key=shares.__getitem__)] > 0.5:
-        sheet, rows = tables[best]
-        is_numbered = bool(_count_groups(_column(rows, 0)))
-        # To a model, lines such as "1,000" could be words alone. Training needs two columns.
-        if is_told or widest is None or (is_numbered and len(rows) > 5):
-            return _without_header(sheet, rows, is_numbered)
-    elif is_told and (format == "csv" or not is_spaced):  # A single column, of words.
-        sheet = Sheet(",", is_quoted=not _LONE_QUOTE.search(text))
-        if plain_name((row := sheet.cells(filled[0]))[0]) in _WORDS:
-            return _with_header(sheet, row, lines.index(filled[0]) + 1, [], widest)
-        return sheet
-    return None
+    is_spaced = sum(bool(_INNER_SPACE.search(line)) for line in filled) > 0.9 * len(filled)
+    divided = {d: sum(_filled(row) > 1 for row in tables[d][1]) for d in ",;" if d in tables}
+    if max(divided.values(), default=0) <= len(filled) / 2:
+        return _words_alone(lines, text) if format == "csv" or (is_csv and not is_spaced) else None
+    sheet, rows = tables[max(divided, key=divided.__getitem__)]
+    is_numbered = bool(_count_groups(_column(rows, 0)))
+    # To a model, lines such as "1,000" could be words alone. Training needs two columns.
+    is_clear = not is_spaced and (widest is None or (is_numbered and len(rows) > 5))
+    return _without_header(sheet, rows, is_numbered) if is_told or is_clear else None
