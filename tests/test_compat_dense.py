@@ -37,7 +37,7 @@ def test_the_same_marginals_and_divergence(original, seed, sizes, terms, spread,
         for kind, n_axes, normalization in terms:
             mu = compatibility(rng, n_axes, n_labels, 2 if normalization else 0.1)
             if kind == 0:
-                crf.addPairwiseGaussian((1, 3), mu, module.FULL_KERNEL, normalization)
+                crf.addPairwiseGaussian((1, 3), mu, densecrf.FULL_KERNEL, normalization)
             elif kind == 1:
                 image = rng.integers(0, 40, (height, width, 3), np.uint8)
                 crf.addPairwiseBilateral(8, (5, 13, 20), image, mu, normalization=normalization)
@@ -54,7 +54,8 @@ def test_the_same_marginals_and_divergence(original, seed, sizes, terms, spread,
     assert ours[2] == pytest.approx(theirs[2], 1e-4, 1e-2)
 
 
-def test_pooled_classes_and_heavy_weights_stay_the_same(original):
+@pytest.mark.parametrize("how", [1, 2, 3])
+def test_pooled_classes_and_heavy_weights_stay_the_same(original, how):
     image, few, _ = make_scene((61, 67))
     probabilities = np.concatenate([few, np.full((18, 61, 67), 1e-4, np.float32)])
     for weight, scale in (10, 1), (300, 40):
@@ -62,8 +63,8 @@ def test_pooled_classes_and_heavy_weights_stay_the_same(original):
         for module in original, densecrf:
             crf = module.DenseCRF2D(67, 61, 21)
             crf.setUnaryEnergy(scale * utils.unary_from_softmax(probabilities))
-            crf.addPairwiseGaussian(sxy=3, compat=3)
-            crf.addPairwiseBilateral(sxy=80, srgb=13, rgbim=image, compat=weight)
+            crf.addPairwiseGaussian(sxy=3, compat=3, normalization=how)
+            crf.addPairwiseBilateral(80, 13, image, weight, normalization=how)
             results.append(np.array(crf.inference(5)))
         assert np.allclose(*results, atol=1e-4, rtol=0)
 

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.base import clone
 from sklearn.metrics import jaccard_score
+from sklearn.model_selection import GridSearchCV
 
 import crfkit
 from crfkit import DenseCRF, InputError
@@ -171,3 +172,14 @@ def test_a_forged_model_is_refused_or_works(fitted, tmp_path, data):
     except InputError:
         return
     assert np.allclose(marginals.sum(axis=0), 1, atol=1e-4)
+
+
+def test_a_search_takes_each_image_with_its_evidence():
+    images, probabilities, masks = zip(*(make_scene(seed=seed) for seed in range(2)), strict=True)
+    pairs = list(zip(images, probabilities, strict=True))
+    search = GridSearchCV(DenseCRF(steps=0), {"iterations": [0, 5]}, cv=2, error_score="raise")
+    best = search.fit(pairs, masks).best_estimator_
+    assert best.parameters_ == Parameters(iterations=5).as_dict()
+    dicts = [{"image": image, "logits": np.log(p)} for image, p in pairs]
+    for X in pairs, dicts:
+        assert best.score(X, masks) == pytest.approx(best.score(images, probabilities, masks), 1e-3)

@@ -440,3 +440,15 @@ def test_refining_imports_neither_scikit_learn_nor_the_extras():
         "sys.exit(bool({'sklearn', 'rasterio', 'nibabel', 'torch'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("n_bands", [3, 10])
+@pytest.mark.parametrize("options", [{}, {"window": 5}])
+def test_an_outlier_s_distance_does_not_reach_other_pixels(scene, n_bands, options):
+    image, probabilities, _ = scene
+    bands = np.tile(image, 4)[..., :n_bands] + np.linspace(0, 3, n_bands, dtype=np.float32)
+    results = []
+    for level in -1e4, -1e9, -1e13, -3e38:
+        bands[0, 0] = level
+        results.append(crfkit.refine(bands, probabilities, value_range=(0, 255), **options))
+    assert np.allclose(np.log(results), np.log(results[0]), rtol=0, atol=0.02)

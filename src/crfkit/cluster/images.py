@@ -15,7 +15,7 @@ from crfkit.dense import tiles
 from crfkit.dense.layers import Layers, Window, extent, whole
 from crfkit.errors import InputError
 from crfkit.models.dense.job import Job
-from crfkit.models.dense.parameters import NAMES, Parameters
+from crfkit.models.dense.parameters import Parameters
 from crfkit.models.dense.refiner import Refiner
 
 _TILE_BYTES = 1e9
@@ -57,17 +57,15 @@ def refine(
 ) -> Any:
     """`crfkit.refine` on Dask arrays of any chunks. It gives the marginals as a lazy array.
 
-    `model` is a fitted or loaded dense CRF, in place of parameters. A tile takes one thread, and at
-    most `memory` bytes.
+    `model` is a `crfkit.DenseCRF` or a loaded one, in place of parameters. A tile takes one thread,
+    and at most `memory` bytes.
     """
     if "n_jobs" in options:
         raise InputError("there is no n_jobs here: Dask gives each tile a thread")
     if model is None:
-        model = Refiner(
-            Parameters(**{name: options.pop(name) for name in NAMES if name in options})
-        )
-    parameters = getattr(model, "refiner_", model).parameters
-    job = Refiner(parameters, n_jobs=1).job(image, probabilities, memory=memory, **options)
+        model = Refiner(Parameters.taken_from(options))
+    parameters = (model if isinstance(model, Refiner) else model.refiner()).parameters
+    job = Refiner(parameters, n_jobs=1)._job(image, probabilities, memory=memory, **options)
     scene, axes = job.scene, tiles.spans_by_axis(whole(job.scene.shape), job.tiling())
     blocks, solved = np.empty([1, *map(len, axes)], object), {}
     for index in itertools.product(*map(range, map(len, axes))):

@@ -41,17 +41,21 @@ class Space(NamedTuple):
     shifts: Array
     is_faithful: bool = False
     """Whether to find the very vertices that Krähenbühl and Koltun's code does, with no shifts."""
+    powers: tuple[int, int] = (1, 1)
+    """How often a normalised lattice divides by the root of its row sums, before and after."""
 
     def centred(self, valid: Array, first: int = 0) -> Array:
-        """(features, points) from the `first` on, in float32: less their mean, and 0 if masked."""
+        """(features, points) from the `first` on, in float32: less a median, and 0 if masked."""
         places = np.indices(valid.shape, np.float32, sparse=True)[::-1][: len(self.sizes)]
         sources = [*places, *self.values.T.reshape(-1, *valid.shape)][first:]
         planes, masked = np.empty((len(sources), *valid.shape), np.float32), ~valid
+        sample = np.flatnonzero(valid)[:: np.count_nonzero(valid) // 1000 + 1]
         for plane, source, scale in zip(planes, sources, self.scales[first:].tolist(), strict=True):
             values = np.empty(valid.shape, np.result_type(source, np.float32))
             values[...] = source
             values[masked] = 0
-            values -= values.sum() / max(1, np.count_nonzero(valid))
+            if len(sample):  # An outlier would carry a mean so far that rounding lost the rest.
+                values -= np.partition(values.ravel()[sample], len(sample) // 2)[len(sample) // 2]
             values[masked] = 0
             plane[...] = values * min(scale, 1e30)
         return planes.reshape(len(planes), valid.size)

@@ -48,6 +48,7 @@ class Convergence(NamedTuple):
 
     @property
     def iterations(self) -> int:
+        """How many iterations ran."""
         return len(self.changed)
 
     @property
@@ -57,11 +58,14 @@ class Convergence(NamedTuple):
 
 
 class MeanField(NamedTuple):
+    """The result of mean-field inference."""
+
     marginals: Array
     """q(x_i = k) as (classes, *grid). A masked point has 0 for every class."""
     labels: Array
     """Each point's likeliest class, or -1 where it is masked."""
     convergence: Convergence
+    """What each iteration changed."""
 
 
 def mean_field(
@@ -80,6 +84,9 @@ def mean_field(
     n_jobs: int | None = None,
 ) -> MeanField:
     """Approximate the marginals, given `probabilities` or `logits` as (classes, *grid).
+
+    `terms` is a list of `Kernel`. `normalization` is "symmetric", or "none" for the formula as
+    written.
 
     Only points where `mask` is true take part. All points are updated at once, `iterations` times
     or until both figures of `Convergence` are under `tolerance`. No class counts as less probable

@@ -20,6 +20,7 @@ MOST_RANGED_BANDS = 8
 _SPECTRAL_SPREAD = 25.0
 _SAMPLE_POINTS = 1 << 14
 _FEWEST_LEVELS = 16
+_OUTLYING = 1000.0  # Levels from the median.
 _FARTHEST = 1e30
 
 
@@ -192,6 +193,9 @@ def fit(values: Array, value_range: Any) -> Intensity:
         and levels[:, -2].min() > -0.5
         and 0.5 < levels[:, -1].max() < 255.5
     )
+    if (levels[:, -1] - levels[:, -2]).max() > _OUTLYING:  # It would sway the mean and the axes.
+        middle = np.nanmedian(levels, axis=1, keepdims=True)
+        levels = levels.clip(middle - _OUTLYING, middle + _OUTLYING)
     typical = np.nanmean(levels, axis=1)
     # The extremes are no part of the even sample, and nor are masked points.
     even = levels[:, :-2][:, ~np.isnan(levels[:, :-2]).all(axis=0)]

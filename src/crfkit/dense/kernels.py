@@ -15,6 +15,7 @@ from crfkit.errors import InputError
 
 MAX_FEATURES = 64
 _APART = 32.0  # Points so many bandwidths apart do not interact.
+_WIDEST_GAP = 1024.0  # In bandwidths. A wider one is taken for an outlier's.
 _FARTHEST = 2.0**36  # Beyond so many bandwidths, a coordinate's fraction loses precision.
 
 
@@ -32,10 +33,15 @@ class Kernel:
     """
 
     weight: float
+    """Of any sign. A positive one makes near points agree."""
     sigma_position: ArrayLike | None = None
+    """The bandwidth on the grid's indices, or None to leave position out."""
     features: ArrayLike | None = None
+    """Up to 64 for each point, or None."""
     sigma_features: ArrayLike = 1.0
+    """The bandwidth on the features."""
     compatibility: ArrayLike | None = None
+    """mu, or None for Potts."""
 
 
 class Term(NamedTuple):
@@ -113,13 +119,20 @@ def _largest(values: Array, valid: Array) -> float:
 
 
 def _closed_up(values: Array, valid: Array, sigmas: list[float]) -> Array:
-    """The values in bandwidths, with each gap that no kernel spans shortened."""
+    """The values in bandwidths, with outliers brought nearer.
+
+    The rest stay where they are if they can, since a lattice's error depends on that.
+    """
     result = np.zeros(values.shape)
     for row, feature, sigma in zip(result.T, values.T, sigmas, strict=True):
         levels, indices = np.unique(feature[valid].astype(np.float64), return_inverse=True)
+        if not len(levels):
+            break
+        middle = int(np.median(indices))
         with np.errstate(over="ignore"):
-            gaps = np.minimum(np.diff(levels, prepend=levels[:1]) / sigma, _APART)
-        row[valid] = gaps.cumsum()[indices]
+            places = np.minimum(np.diff(levels, prepend=levels[0]) / sigma, _WIDEST_GAP).cumsum()
+            anchor = levels[middle] / sigma
+        row[valid] = (places - places[middle] + (anchor if abs(anchor) < _FARTHEST else 0))[indices]
     return result
 
 

@@ -38,7 +38,8 @@ class Lattices:
 
     They share a table of values. If it is small, `has_spare` says that there is a second one, to
     splat into while the first is sliced.
-    Normalised, each filter is D^-1/2 K D^-1/2, where D holds the row sums of K.
+    Normalised, each filter is D^-1/2 K D^-1/2, where D holds the row sums of K, unless its space
+    has other `powers`.
     """
 
     def __init__(
@@ -79,6 +80,10 @@ class Lattices:
         if spaces:
             flat_counts = np.concatenate(counts).ravel()
             self._on_bands(lambda band: self._finish(band, flat_counts))
+        self._splat_weights = self._weights
+        if any(space.powers != (1, 1) for space in spaces):
+            budget.take(self._weights.nbytes)
+            self._apply_powers(spaces)
         self._source = self._target = aligned_empty(table_shape)
         self.has_spare = self._source.nbytes <= _SPARE_BYTES
         if self.has_spare:
@@ -103,9 +108,19 @@ class Lattices:
         entries = self._corners[blocks], self._weights[blocks]
         transfer.finish(*entries, np.array(places), counts, self._width, np.ones(BLOCK, np.float32))
 
+    def _apply_powers(self, spaces: Sequence[Space]) -> None:
+        self._splat_weights = np.empty_like(self._weights)
+        for space, columns in zip(spaces, self._columns, strict=True):
+            weights, (before, after) = self._weights[:, columns], space.powers
+            norms = weights.sum(axis=1, keepdims=True)  # Each point's added up to 1.
+            norms[norms == 0] = 1
+            np.multiply(weights, norms ** (before - 1), out=self._splat_weights[:, columns])
+            weights *= norms ** (after - 1)
+
     def run[Result](self, work: Callable[[Band], Result], clears: bool = True) -> list[Result]:
         """Call `work` for each band on its own thread, with its rows to splat into set to 0."""
-        entries = self._corners.ravel(), self._weights.ravel(), (0,) * self._corners.shape[1]
+        weights = self._weights.ravel(), self._splat_weights.ravel()
+        entries = self._corners.ravel(), *weights, (0,) * self._corners.shape[1]
         tables = self._source.ravel(), self._target.ravel(), self._width
         is_large = self._source.size > transfer.CACHED_VALUES
 
@@ -147,10 +162,10 @@ class Lattices:
         out = np.empty((len(self._corners), BLOCK), np.float32)
 
         def run(band: int) -> None:
-            order = np.zeros(len(links), np.int64)
+            work = np.zeros((4, 2 * len(links)), np.int64)
             for block in self._blocks[band]:
                 rows = owners[self._corners[block, columns] // self._width - first_row]
-                transfer.self_weights(rows, self._weights[block, columns], links, order, out[block])
+                transfer.self_weights(rows, self._weights[block, columns], links, work, out[block])
 
         self._on_bands(run)
         return out.ravel()[: self._n_points]

@@ -27,7 +27,7 @@ from crfkit.dense.sweep import RUN
 from crfkit.dense.transfer import Band
 
 _LEAST_GAIN = 1e-9  # In place of 0, so that the slope in a gain can be divided out.
-_FARTHEST = 1024  # Bandwidths from the mean. Beyond that, rounding would swamp a distance.
+_FARTHEST = 1024  # Bandwidths from the median. Beyond that, rounding would swamp a distance.
 
 
 @kernel
@@ -98,9 +98,9 @@ class LearningLattices(Lattices):
             sent, partners = (slopes, values) if transposed else (values, slopes)
 
             def own(band: Band, weights: Array) -> Band:
-                columns = (0,) * corners.shape[1]
+                columns, flat = (0,) * corners.shape[1], weights.ravel()
                 return band._replace(
-                    corners=corners.ravel(), weights=weights.ravel(), columns=columns
+                    corners=corners.ravel(), slice_weights=flat, splat_weights=flat, columns=columns
                 )
 
             self.run(lambda band: transfer.splat(own(band, scaled), sent, self.tile))

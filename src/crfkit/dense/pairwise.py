@@ -29,10 +29,6 @@ def _suits_grid(space: Space) -> bool:
     return is_positional and min(space.scales) * grid.WIDEST.get(len(space.sizes), 0) >= 1
 
 
-def _times(coupling: float | Array, values: Array) -> Array:
-    return np.asarray(coupling @ values if np.ndim(coupling) else np.float32(coupling) * values)
-
-
 def _windows(
     terms: Sequence[Term], cells: Cells, valid: Array, normalised: bool, n_threads: int
 ) -> list[tuple[WindowFilter, Array]]:
@@ -79,14 +75,14 @@ class Pairwise:
         lattices = self.lattices = Lattices(
             spaces, valid.ravel(), n_classes, normalised, n_threads, budget
         )
-        self._echoes = []
+        self._echoes: list[tuple[float | Array, Array]] = []
         if self._windows:
             budget.take(12 * valid.size * n_classes)
         if not normalised:
             budget.take(4 * valid.size * (3 * n_classes + len(spaces)))
             for i, space in enumerate(spaces):
                 self.couplings[i] = self.couplings[i] * mass_correction(len(space.scales))
-                self._echoes.append((self.couplings[i], lattices.self_weights(i)))
+                self._echoes.append((-self.couplings[i], lattices.self_weights(i)))
 
     @property
     def reads_marginals(self) -> bool:
@@ -105,17 +101,22 @@ class Pairwise:
                 for window, matrix in self._windows
             ]
             return self._cells.enlarge(sum(heard[1:], heard[0]))
-        echoes = [_times(coupling, marginals) * own for coupling, own in self._echoes]
+        echo = None
+        for coupling, own in self._echoes:  # The lattice lets each point hear itself: undo that.
+            if isinstance(coupling, np.ndarray):
+                part = mix(coupling, marginals, np.empty_like(marginals), self._n_threads)
+                part *= own
+            else:
+                part = marginals * (coupling * own)
+            echo = part if echo is None else np.add(echo, part, out=echo)
         if self._grid is None:
-            return -sum(echoes[1:], echoes[0]) if echoes else marginals[:0]
-        if isinstance(self._grid_coupling, np.ndarray):
-            self._grid.apply(marginals, marginals)
-            mix(self._grid_coupling, marginals, marginals, self._n_threads)
-        else:
-            self._grid.apply(marginals, marginals, self._grid_coupling)
-        for echo in echoes:
-            marginals -= echo
-        return marginals
+            return marginals[:0] if echo is None else echo
+        gain, out = self._grid_coupling, marginals if echo is None else echo
+        if isinstance(gain, np.ndarray):
+            mix(gain, marginals, marginals, self._n_threads)
+            gain = 1.0
+        self._grid.apply(marginals, out, gain, adds=echo is not None)
+        return out
 
     def diagonal(self) -> Array:
         """What a single normalised filter returns to each point of its own value."""

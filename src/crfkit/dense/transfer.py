@@ -30,7 +30,8 @@ class Band(NamedTuple):
     last_block: int
     corners: Array
     """(blocks, columns, BLOCK), flattened: where in a table each corner of each point starts."""
-    weights: Array
+    slice_weights: Array
+    splat_weights: Array
     columns: tuple[int, ...]
     """As long as a point has corners. Like a tile, this makes the count a compile-time constant."""
     source: Array
@@ -98,12 +99,12 @@ def _prefetch_row(table: Array, start: Any, tile: Tile) -> None:
 
 
 @step
-def _prefetch_run(band: Band, block: int, run: int, upcoming: Array) -> None:
+def _prefetch_run(band: Band, weights: Array, block: int, run: int, upcoming: Array) -> None:
     """Ask for a run of the next block's points. Its planes are too many to be foreseen."""
     for column in range(len(band.columns)):
         entry = ((block + 2) * len(band.columns) + column) * BLOCK + run
         prefetch(band.corners, entry)
-        prefetch(band.weights, entry)
+        prefetch(weights, entry)
     for k in range(len(upcoming)):
         prefetch(upcoming, (k, (block + 1) * BLOCK + run))
 
@@ -122,7 +123,7 @@ def slice_block(band: Band, block: int, upcoming: Array, tile: Tile) -> None:
     """planes[:, i] = the sum over point i's corners of weight * source[corner]."""
     first = block * BLOCK * len(band.columns)
     for run in range(0, BLOCK, _LINE):
-        _prefetch_run(band, block, run, upcoming)
+        _prefetch_run(band, band.slice_weights, block, run, upcoming)
         for lane in range(0, band.width, lanes(tile)):
             table = band.source[lane:]
             for i in range(run, run + _LINE):
@@ -130,7 +131,8 @@ def slice_block(band: Band, block: int, upcoming: Array, tile: Tile) -> None:
                 total = filled(0, table, tile)
                 for column in range(len(band.columns)):
                     entry = first + column * BLOCK + i
-                    total += at(band.weights, entry) * load(table, at(band.corners, entry), tile)
+                    start, weight = at(band.corners, entry), at(band.slice_weights, entry)
+                    total += weight * load(table, start, tile)
                 store(band.rows, (i, lane), total)
     transpose(band.rows, band.planes)
 
@@ -141,7 +143,7 @@ def splat_block(band: Band, block: int, upcoming: Array, tile: Tile) -> None:
     first = block * BLOCK * len(band.columns)
     transpose(band.planes, band.rows)
     for run in range(0, BLOCK, _LINE):
-        _prefetch_run(band, block, run, upcoming)
+        _prefetch_run(band, band.splat_weights, block, run, upcoming)
         for lane in range(0, band.width, lanes(tile)):
             table = band.target[lane:]
             for i in range(run, run + _LINE):
@@ -149,7 +151,7 @@ def splat_block(band: Band, block: int, upcoming: Array, tile: Tile) -> None:
                 values = load(band.rows, (i, lane), tile)
                 for column in range(len(band.columns)):
                     entry = first + column * BLOCK + i
-                    start, weight = at(band.corners, entry), at(band.weights, entry)
+                    start, weight = at(band.corners, entry), at(band.splat_weights, entry)
                     store(table, start, load(table, start, tile) + weight * values)
 
 
@@ -247,34 +249,38 @@ def finish(
 
 
 @kernel
-def self_weights(corners: Array, weights: Array, links: Array, order: Array, out: Array) -> None:
+def self_weights(corners: Array, weights: Array, links: Array, scratch: Array, out: Array) -> None:
     """What the filter returns to each point of its own value. `corners` is (d + 1, points).
 
     A simplex's corners form a cycle, with an edge along each axis. The blur takes a value round it
     in either direction, axis by axis, halving it at each step and losing it at a missing vertex.
     """
     n_corners = len(links)
+    order, cycle, walks = scratch[0], scratch[1], scratch[2:]
+    halves = 0.5**n_corners
     for i in range(len(out)):
         corner = 0
         for place in range(n_corners - 1, -1, -1):
-            order[corner], before = place, links[corner, 1, corners[corner, i]]
+            order[corner], cycle[place], cycle[place + n_corners] = place, corner, corner
+            before = links[corner, 1, corners[corner, i]]
             for other in range(n_corners):
-                if corners[other, i] == before:
-                    corner = other
+                corner = other if corners[other, i] == before else corner
         total = 0.0
         for start in range(n_corners):
-            for end in range(n_corners):
-                length = (order[end] - order[start]) % n_corners
-                forward = back = around = corners[start, i]
-                for axis in range(n_corners):
-                    if (order[axis] - order[start] - 1) % n_corners < length:
-                        forward = links[axis, 0, forward]
-                    else:
-                        back = links[axis, 1, back]
-                    if start == end:
-                        around = links[axis, 0, around]
-                share = (forward != 0) / 2.0**length + (back != 0) / 2.0 ** (n_corners - length)
-                if start == end and around:
-                    share += 0.5**n_corners
-                total += share * weights[start, i] * weights[end, i]
+            # Walk n goes n steps forward, or the other steps back. The last goes all the way round.
+            for n in range(n_corners + 1):
+                walks[0, n] = walks[1, n] = corners[start, i]
+            for axis in range(n_corners):
+                rank = order[axis] - order[start] - 1
+                rank += n_corners * (rank < 0)
+                for n in range(n_corners + 1):
+                    is_back = np.uint64(n <= rank)
+                    walks[is_back, n] = at(links, (axis, is_back, walks[is_back, n]))
+            forward, back = 1.0, halves
+            heard = halves * (walks[0, n_corners] != 0) * weights[start, i]
+            for n in range(n_corners):
+                share = forward * (walks[0, n] != 0) + back * (walks[1, n] != 0)
+                heard += share * at(weights, (cycle[order[start] + n], i))
+                forward, back = forward / 2, back * 2
+            total += heard * weights[start, i]
         out[i] = total

@@ -10,7 +10,6 @@ from crfkit._native.jit import Array
 from crfkit._native.threads import thread_count
 from crfkit.dense import checks, kernels, unaries
 from crfkit.dense.faithful import Field
-from crfkit.dense.faithful import Normalization as NormalizationType
 from crfkit.dense.kernels import Kernel, Term
 from crfkit.errors import InputError, whole_number
 
@@ -22,6 +21,17 @@ class KernelType(enum.IntEnum):
     DIAG_KERNEL = 1
     FULL_KERNEL = 2
 
+
+class NormalizationType(enum.IntEnum):
+    """Of a kernel K whose rows sum to D: K, K / D by columns, by rows, or half of each."""
+
+    NO_NORMALIZATION = 0
+    NORMALIZE_BEFORE = 1
+    NORMALIZE_AFTER = 2
+    NORMALIZE_SYMMETRIC = 3
+
+
+_POWERS = (0, 0), (2, 0), (0, 2), (1, 1)
 
 CONST_KERNEL, DIAG_KERNEL, FULL_KERNEL = KernelType
 NO_NORMALIZATION, NORMALIZE_BEFORE, NORMALIZE_AFTER, NORMALIZE_SYMMETRIC = NormalizationType
@@ -49,7 +59,7 @@ class DenseCRF:
         n_labels = whole_number("nlabels", nlabels, 1, checks.MAX_CLASSES)
         self._shape = n_labels, whole_number("nvar", nvar, 1)
         self._logits: Array | None = None
-        self._terms: list[tuple[Term, NormalizationType]] = []
+        self._terms: list[Term] = []
         self._field: Field | None = None
 
     def setUnary(self, u: Unary) -> None:
@@ -122,8 +132,10 @@ class DenseCRF:
         else:
             coupling = kernels.coupling(Kernel(float(mu)), n_labels)
         space = kernels.space(kernel, np.ones(grid, bool), (0,) * len(grid))
-        space = space._replace(is_faithful=True)
-        self._terms.append((Term(space, coupling), NormalizationType(normalization)))
+        space = space._replace(is_faithful=True, powers=_POWERS[NormalizationType(normalization)])
+        if normalization == NO_NORMALIZATION:  # The others divide the slice's factor out.
+            coupling = coupling / (1 + 2.0 ** -len(space.scales))
+        self._terms.append(Term(space, coupling))
         self._field = None
 
     def _built(self) -> Field:

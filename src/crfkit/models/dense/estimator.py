@@ -1,24 +1,22 @@
 """The dense CRF as a scikit-learn estimator."""
 
 import dataclasses
-import os
 import sys
-from collections.abc import Sized
+from collections.abc import Mapping, Sized
 from typing import Any, Self
 
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from crfkit._native.jit import Array
 from crfkit._native.threads import thread_count
 from crfkit.dense.evidence import class_codes
-from crfkit.dense.inference import MeanField
 from crfkit.dense.scene import Scene
 from crfkit.errors import InputError
 from crfkit.models.dense import training
 from crfkit.models.dense.examples import Example, naming
 from crfkit.models.dense.parameters import NAMES, REACHES, WEIGHTS, Parameters
 from crfkit.models.dense.refiner import Refiner
+from crfkit.models.estimator import delegated
 from crfkit.models.progress import percent_bar
 
 _PER_IMAGE = ("logits", "labels", "mask", "positions")
@@ -62,7 +60,7 @@ class DenseCRF(BaseEstimator):  # type: ignore[misc]
         `dilation` cells apart, and each the mean of `pool` points on each axis. None is all pairs.
         A window makes the default `sigma_beta` 7, and `w1` and `w3` 12 and -6 if wide, or 6 and 0.
     steps, random_state
-        How many gradient steps `fit` takes, and the seed of its samples.
+        How many gradient steps `fit` takes, where 0 learns nothing, and the seed of its samples.
     n_jobs
         Threads. None is all available cores, up to OMP_NUM_THREADS.
     verbose
@@ -132,6 +130,9 @@ class DenseCRF(BaseEstimator):  # type: ignore[misc]
         So are `logits`, `labels`, `mask` and `positions`, while the other inputs of `crfkit.refine`
         hold for all images. `class_values` names the value of each class in `masks`, and `ignore`
         that of unlabelled points: by default 255, -1 and -100.
+
+        For scikit-learn's searches it also takes `fit(X, masks)`, where each item of X is a tuple
+        (image, probabilities), or a dict with `image` and that image's other inputs.
         """
         start, examples = self._stated(), _examples(images, probabilities, masks, **inputs)
         with percent_bar(self.verbose) as show:
@@ -151,27 +152,11 @@ class DenseCRF(BaseEstimator):  # type: ignore[misc]
         examples = _examples(images, probabilities, masks, **inputs)
         return training.score(self.refiner().parameters, examples, thread_count(self.n_jobs))
 
-    def infer(self, image: Any, probabilities: Any = None, **inputs: Any) -> MeanField:
-        """The marginals, labels and convergence for one image. The inputs are `crfkit.refine`'s."""
-        return self.refiner().infer(image, probabilities, **inputs)
-
-    def predict_proba(self, image: Any, probabilities: Any = None, **inputs: Any) -> Array:
-        """The marginals as (classes, *grid), all 0 where a point is masked."""
-        return self.refiner().predict_proba(image, probabilities, **inputs)
-
-    def predict(self, image: Any, probabilities: Any = None, **inputs: Any) -> Array:
-        """Each point's likeliest class, or -1 where it is masked."""
-        return self.refiner().predict(image, probabilities, **inputs)
-
-    def energy(
-        self, labelling: ArrayLike, image: Any, probabilities: Any = None, **inputs: Any
-    ) -> float:
-        """E(labelling), as `crfkit.dense.energy` gives it."""
-        return self.refiner().energy(labelling, image, probabilities, **inputs)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model file, atomically."""
-        self.refiner().save(path)
+    infer = delegated(Refiner.infer)
+    predict_proba = delegated(Refiner.predict_proba)
+    predict = delegated(Refiner.predict)
+    energy = delegated(Refiner.energy)
+    save = delegated(Refiner.save)
 
     def _stated(self) -> Parameters:
         return Parameters(**{name: getattr(self, name) for name in NAMES})
@@ -185,6 +170,12 @@ class DenseCRF(BaseEstimator):  # type: ignore[misc]
             )
         return Refiner(parameters, self.n_jobs)
 
+    _fitted = refiner
+
+
+def _is_bundle(item: Any) -> bool:
+    return isinstance(item, Mapping) or (isinstance(item, tuple) and len(item) == 2)
+
 
 def _examples(
     images: Any,
@@ -195,6 +186,8 @@ def _examples(
     **inputs: Any,
 ) -> list[Example]:
     lists = {"images": images, "probabilities": probabilities, "masks": masks}
+    if masks is None and isinstance(images, list | tuple) and all(map(_is_bundle, images)):
+        masks, lists = probabilities, {"items": images, "masks": probabilities}
     lists |= {name: inputs.pop(name) for name in _PER_IMAGE if name in inputs}
     if masks is None:
         raise InputError("give masks, the true classes of each image")
@@ -210,6 +203,10 @@ def _examples(
     for index, entries in enumerate(zip(*lists.values(), strict=True)):
         own, name = dict(zip(lists, entries, strict=True)), f"image {index}"
         with naming(name):
-            truth, image = own.pop("masks"), own.pop("images", None)
-            examples.append(Example(name, Scene(image, **own, **inputs), truth, codes, ignore))
+            bundle = own.pop("items", {"image": own.pop("images", None)})
+            if isinstance(bundle, tuple):
+                bundle = {"image": bundle[0], "probabilities": bundle[1]}
+            truth = own.pop("masks")
+            scene = Scene(**{"image": None, **inputs, **own, **bundle})
+            examples.append(Example(name, scene, truth, codes, ignore))
     return examples

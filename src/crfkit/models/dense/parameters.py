@@ -87,6 +87,12 @@ class Parameters:
             plain["compatibility"] = mu.astype(np.float32)
         self.__dict__.update(plain)
 
+    @staticmethod
+    def taken_from(options: dict[str, Any]) -> "Parameters":
+        """Those among a call's options, from which they are removed."""
+        stated = {name: options.pop(name) for name in NAMES if name in options}
+        return Parameters(**stated) if stated else _DEFAULTS
+
     @property
     def stencil(self) -> Stencil | None:
         return None if self.window is None else Stencil(self.window, self.pool, self.dilation)
@@ -170,3 +176,4 @@ class Parameters:
 
 
 NAMES = tuple(field.name for field in dataclasses.fields(Parameters))
+_DEFAULTS = Parameters()

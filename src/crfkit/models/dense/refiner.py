@@ -18,7 +18,10 @@ from crfkit.models.dense.parameters import ARRAYS, NAMES, Parameters
 
 
 class Refiner:
-    """A dense CRF, as `crfkit.load` returns it. Its methods take the inputs of `refine`."""
+    """A dense CRF with its `parameters` set, as `crfkit.load` returns it.
+
+    Its methods take one image, with the inputs of `crfkit.refine`.
+    """
 
     def __init__(self, parameters: Parameters, n_jobs: int | None = None) -> None:
         self.parameters, self.n_jobs = parameters, n_jobs
@@ -27,6 +30,7 @@ class Refiner:
     def from_file(
         cls, header: dict[str, Any], arrays: dict[str, Array], n_jobs: int | None
     ) -> "Refiner":
+        """The model in a file's header and arrays. `crfkit.load` calls this."""
         given = {"window": None, "pool": 1, "dilation": 1} | header["parameters"]  # Optional keys.
         if unknown := given.keys() - set(NAMES):
             raise InputError(f"the parameter {min(unknown)!r:.40} needs a newer crfkit")
@@ -42,8 +46,8 @@ class Refiner:
             write_container(stream, {"model": "dense", "parameters": values}, arrays)
 
     def infer(self, image: Any, probabilities: Any = None, **inputs: Any) -> MeanField:
-        """The marginals, the labels and a report on convergence."""
-        return self.job(image, probabilities, **inputs).result()
+        """One image's marginals, labels and convergence, from the inputs of `crfkit.refine`."""
+        return self._job(image, probabilities, **inputs).result()
 
     def predict_proba(self, image: Any, probabilities: Any = None, **inputs: Any) -> Array:
         """The marginals as (classes, *grid), all 0 where a point is masked."""
@@ -51,7 +55,7 @@ class Refiner:
 
     def predict(self, image: Any, probabilities: Any = None, **inputs: Any) -> Array:
         """Each point's likeliest class, or -1 where it is masked."""
-        return self.job(image, probabilities, **inputs).labels()
+        return self._job(image, probabilities, **inputs).labels()
 
     def energy(
         self,
@@ -62,10 +66,10 @@ class Refiner:
         exact: bool | None = None,
         **inputs: Any,
     ) -> float:
-        """E(labelling), as `crfkit.dense.energy` gives it."""
-        return self.job(image, probabilities, **inputs).energy(labelling, exact)
+        """The energy of a class for each point. `exact` is as for `crfkit.dense.energy`."""
+        return self._job(image, probabilities, **inputs).energy(labelling, exact)
 
-    def job(
+    def _job(
         self,
         image: Any,
         probabilities: Any,
@@ -106,9 +110,5 @@ def refine(
     w1, w2, sigma_alpha, sigma_beta, sigma_gamma, iterations, value_range, ...
         The parameters of `crfkit.DenseCRF`.
     """
-    stated = {name: options.pop(name) for name in NAMES if name in options}
-    parameters = Parameters(**stated) if stated else _DEFAULTS
-    return Refiner(parameters, n_jobs).predict_proba(image, probabilities, **options)
-
-
-_DEFAULTS = Parameters()
+    refiner = Refiner(Parameters.taken_from(options), n_jobs)
+    return refiner.predict_proba(image, probabilities, **options)

@@ -134,10 +134,10 @@ class Trainer:
 
     def fit(self, examples: Sequence[Example]) -> tuple[Parameters, Scores]:
         """The learned parameters, or the start if they do no better on the training images."""
-        whole_number("steps", self.steps, 1, 10**6)
+        whole_number("steps", self.steps, 0, 10**6)
         if self.seed is not None:
             whole_number("the random seed", self.seed, 0, 2**63)
-        if self.start.normalization != "symmetric":
+        if self.steps and self.start.normalization != "symmetric":
             raise InputError('fitting needs normalization="symmetric"')
         bare = Parameters(w1=0, w2=0, iterations=0, value_range=self.start.value_range)
         unrefined = score(bare, examples, self.n_threads, self.memory)
@@ -146,6 +146,8 @@ class Trainer:
                 "the true masks show only one class: if 255 is another, name the class values"
             )
         before = score(self.start, examples, self.n_threads, self.memory)
+        if not self.steps:
+            return self.start, Scores(unrefined, before, before)
         labelled = [example for example in examples if example.counts.any()]
         self._scales = {
             e: e.scene.intensity(self.start.value_range, self.n_threads) for e in labelled
