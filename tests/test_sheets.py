@@ -201,3 +201,12 @@ def test_the_commands_give_what_they_do_for_the_column_file(run, ingredients):
     partial = run("tag m p.csv --partial", **{"p.csv": "word;tag\n2;O\ncups;\n"})
     assert partial.startswith("word;tag;predicted\n2;O;O\ncups;;")
     assert run("tag m e.csv", **{"e.csv": "word,tag\n,O\n"}).startswith("word,tag,predicted\n,O,")
+
+
+def test_tag_writes_no_formula_and_reads_its_own_output(run):
+    sheet = "word,tag\n=1+1,-LRB-\n@you,X\n\n-5,N\n-,X\n"
+    run("train f.csv -o m --c2 0.01", **{"f.csv": sheet})
+    output = run("tag m f.csv")
+    assert output == "word,tag,predicted\n'=1+1,'-LRB-,'-LRB-\n'@you,X,X\n,,\n-5,N,N\n-,X,X\n"
+    run("train g.csv -o again --c2 0.01", **{"g.csv": sheet.replace("=1+1,-", "'=1+1,'-")})
+    assert Path("again").read_bytes() == Path("m").read_bytes()

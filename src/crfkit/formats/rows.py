@@ -12,7 +12,7 @@ from crfkit._native.strings import Strings, StringTable, with_slack
 from crfkit.errors import InputError, plural
 from crfkit.formats.blocks import Places, Predictions, Reading, Selection
 from crfkit.formats.columns import DOCSTART, ColumnBlock, check_width
-from crfkit.formats.sheets import Sheet, plain_name
+from crfkit.formats.sheets import Sheet, as_text, plain_name
 
 _LONG_SENTENCE = 500
 _log = logging.getLogger("crfkit")
@@ -139,9 +139,9 @@ class SheetBlock(ColumnBlock):
         try:
             for index, row in enumerate(sheet.rows(self._text, self.name, self._first_line)):
                 if row is not None:
-                    writer.writerow([*row, *added.get(index, nothing)])
+                    writer.writerow(map(as_text, [*row, *added.get(index, nothing)]))
                 elif sheet.header and self._first_line + index == sheet.top:
-                    writer.writerow([*sheet.header, *titles])
+                    writer.writerow(map(as_text, [*sheet.header, *titles]))
         except csv.Error:
             raise InputError(f"{self.name}: a label cannot be written in a column") from None
         return output.getvalue().encode()

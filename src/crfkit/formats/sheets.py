@@ -33,6 +33,14 @@ _ESCAPED_CELL = re.compile(r'"(?<![^\t\n]")(?:""|,)"\t')  # A quote or a comma, 
 _ALL_QUOTED = re.compile(r'\s*"[^\t\n]+"(?:\t"[^\t\n]+")+\n')
 # A space that parts columns, unlike those of "a, b" and "Sentence: 1".
 _INNER_SPACE = re.compile(r"(?:^[,;]|[^\s,;])(?<!\w:) +\S")
+# What a spreadsheet would run as a formula: not a lone sign, a dash or a signed number.
+_FORMULA = r"(?![-+][\d.,]+$|[-+=@]+$)[-+=@]"
+_IS_FORMULA, _IS_GUARDED = re.compile(rf"\s*{_FORMULA}").match, re.compile(rf"'\s*{_FORMULA}").match
+
+
+def as_text(cell: str) -> str:
+    """With the apostrophe that keeps a spreadsheet from running it. Reading takes that off."""
+    return f"'{cell}" if _IS_FORMULA(cell) else cell
 
 
 def plain_name(name: str) -> str:
@@ -75,6 +83,7 @@ class Sheet:
         yield from [None] * n_above
         reader = csv.reader(lines[n_above:], strict=True, **self._dialect)
         width, header, count, fault = self.width, list(self.header), 0, ""
+        has_guards = re.search(r"'\s*[-+=@]", text)
         try:
             for row in reader:
                 if reader.line_num != count + 1:  # A stray quote would swallow rows in silence.
@@ -84,6 +93,8 @@ class Sheet:
                         fault = f"expected {plural(width, 'cell')}, not {len(row)}"
                         break
                     row = (row + [""] * width)[:width]
+                if row != header and has_guards:
+                    row = [cell[1:] if _IS_GUARDED(cell) else cell for cell in row]
                 yield None if row == header else row
                 count += 1
         except csv.Error as error:
