@@ -139,7 +139,7 @@ def test_one_sequence_is_tagged_as_many_are(template, ingredients, monkeypatch):
     X, X_test = ([[[word, word[0]] for word in x] for x in part] for part in (X, X_test))
     tagger = CRF(template=template).fit(X, y).tagger_
     for x in X_test:
-        emissions = tagger.emissions(as_sequences("X", [x]))
+        emissions = tagger.emissions(as_sequences("X", [x, []]))
         assert np.array_equal(tagger._single.tag(x)[0][:, : len(tagger.labels)], emissions)
     odd = [
         [],

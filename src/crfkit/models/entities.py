@@ -38,14 +38,14 @@ class Entities:
 
     def find(self, batch: Batch) -> list[list[Entity]]:
         ids = batch.viterbi()
-        first, last = map(np.flatnonzero, self._spans.span_edges(ids, batch.offsets))
-        spans = np.column_stack([first, last + 1, self._type_of[ids[first]]])
+        [first], [last] = (edge.nonzero() for edge in self._spans.span_edges(ids, batch.offsets))
+        spans = np.array([first, last + 1, self._type_of[ids[first]]]).T.copy()
         offsets, confidences = first.searchsorted(batch.offsets), np.empty(len(spans))
         n_tokens = 1 + _RUN_CELLS // (batch.n_labels * batch.emissions.shape[1])
         for run in split_sequences(batch.offsets, n_tokens):
             own, shift = slice(offsets[run.start], offsets[run.stop]), batch.offsets[run.start]
             confidences[own] = self._probabilities(batch.part(run), spans[own] - (shift, shift, 0))
-        places = spans[:, :2] - np.repeat(batch.offsets[:-1], np.diff(offsets))[:, None]
+        places = spans[:, :2] - batch.offsets[:-1].repeat(offsets[1:] - offsets[:-1])[:, None]
         columns = *places.T.tolist(), self._types[spans[:, 2]].tolist(), confidences.tolist()
         rows = zip(*columns, strict=True)  # `Entity` itself would run Python code for each.
         return unflatten(list(map(tuple.__new__, itertools.repeat(Entity), rows)), offsets)

@@ -62,6 +62,7 @@ class LinearTagger(Tagger):
         return tagger
 
     def predict(self, X: Any, allowed: Any = None) -> list[list[Any]]:
+        # The kernel for one sequence has decoded it too.
         is_one = allowed is None and type(X) is list and len(X) == 1
         if is_one and self._single and (found := self._single.tag(X[0])):
             return [self._label_array[found[1]].tolist()]
@@ -182,7 +183,10 @@ class LinearTagger(Tagger):
         return SingleTagger(self.encoder, scorer, table) if is_suited else None
 
     def _map_batches[Result](self, answer: Answer[Result], sequences: Sequences) -> list[Result]:
-        scorer, table = self.scoring
+        (scorer, table), (offsets, content) = self.scoring, sequences
+        is_one = type(content) is list and len(content) == 1
+        if is_one and self._single and (found := self._single.tag(content[0])):
+            return [answer(Batch(offsets, found[0], table.transitions[None], scorer.tile), 0)]
 
         def answer_all(part: Sequences, first: int) -> list[Result]:
             features = self.functions.added_to(self.encoder.encode(part), part, self.labels)
@@ -197,11 +201,11 @@ class LinearTagger(Tagger):
             with counting_from(run.start):
                 return answer_all(sequences.part(run), run.start)
 
-        n_tokens = int(sequences.offsets[-1])
+        n_tokens = int(offsets[-1])
         if n_tokens <= _FEW_TOKENS:
             return answer_all(sequences, 0)
         # Feature functions hold the GIL, and need not be safe to call from two threads.
         n_threads = 1 if self.functions else thread_count(self.n_jobs)
         size = min(self.encoder.batch_tokens, max(_FEW_TOKENS, n_tokens // n_threads + 1))
-        runs = split_sequences(sequences.offsets, size, n_threads)
+        runs = split_sequences(offsets, size, n_threads)
         return list(itertools.chain(*map_items(answer_run, runs, n_threads)))
