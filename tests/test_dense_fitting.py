@@ -183,3 +183,13 @@ def test_a_search_takes_each_image_with_its_evidence():
     dicts = [{"image": image, "logits": np.log(p)} for image, p in pairs]
     for X in pairs, dicts:
         assert best.score(X, masks) == pytest.approx(best.score(images, probabilities, masks), 1e-3)
+
+
+def test_fitting_on_a_few_labelled_pixels_warns(scene, caplog):
+    image, probabilities, truth = scene
+    DenseCRF(steps=1).fit([image], [probabilities], [truth])
+    assert "labelled" not in caplog.text
+    few = np.full(truth.shape, -1)
+    few[::8, ::8] = truth[::8, ::8]
+    DenseCRF(steps=1).fit([image], [probabilities], [few])
+    assert "Only 1.6% of the points are labelled" in caplog.text

@@ -45,20 +45,21 @@ class Refiner:
         with atomic_output(Path(path)) as stream:
             write_container(stream, {"model": "dense", "parameters": values}, arrays)
 
-    def infer(self, image: Any, probabilities: Any = None, **inputs: Any) -> MeanField:
+    def infer(self, /, image: Any, probabilities: Any = None, **inputs: Any) -> MeanField:
         """One image's marginals, labels and convergence, from the inputs of `crfkit.refine`."""
         return self._job(image, probabilities, **inputs).result()
 
-    def predict_proba(self, image: Any, probabilities: Any = None, **inputs: Any) -> Array:
+    def predict_proba(self, /, image: Any, probabilities: Any = None, **inputs: Any) -> Array:
         """The marginals as (classes, *grid), all 0 where a point is masked."""
         return self.infer(image, probabilities, **inputs).marginals
 
-    def predict(self, image: Any, probabilities: Any = None, **inputs: Any) -> Array:
+    def predict(self, /, image: Any, probabilities: Any = None, **inputs: Any) -> Array:
         """Each point's likeliest class, or -1 where it is masked."""
         return self._job(image, probabilities, **inputs).labels()
 
     def energy(
         self,
+        /,
         labelling: ArrayLike,
         image: Any,
         probabilities: Any = None,

@@ -7,6 +7,7 @@ given.
 import dataclasses
 import functools
 import itertools
+import logging
 import math
 import statistics
 from collections.abc import Callable, Sequence
@@ -37,6 +38,9 @@ _RATES = [0.1] * 3 + [0.02] * 4 + [0.015]
 _BIAS_RATE = 0.015
 _LIMITS = [100.0] * 3 + [3.0] * 4 + [2.0]
 _BIAS_LIMIT = 10.0
+_SPARSE = 0.05  # With a smaller share of labelled points, they are likely a classifier's own.
+
+_log = logging.getLogger("crfkit")
 
 
 class Scores(NamedTuple):
@@ -149,6 +153,12 @@ class Trainer:
         if not self.steps:
             return self.start, Scores(unrefined, before, before)
         labelled = [example for example in examples if example.counts.any()]
+        share = sum(e.counts.sum() for e in labelled) / sum(e.scene.n_points for e in labelled)
+        if share < _SPARSE:
+            _log.warning(
+                f"Only {share:.1%} of the points are labelled. If they trained the classifier, "
+                "fitting may do harm that the scores hide: check the result on other points."
+            )
         self._scales = {
             e: e.scene.intensity(self.start.value_range, self.n_threads) for e in labelled
         }

@@ -97,7 +97,7 @@ def _adjacent(matrix: Any, n_nodes: int) -> Array:
         raise InputError(
             "an adjacency matrix holds 0 and 1: give `matrix != 0`, and weights as edge features"
         )
-    return np.column_stack([entries.row, entries.col])[is_edge].astype(np.int64)
+    return np.asarray(np.column_stack([entries.row, entries.col])[is_edge], np.int64)
 
 
 def _one_way(edges: Array, features: Any) -> Array | None:
