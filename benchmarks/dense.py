@@ -1,14 +1,12 @@
 """The jobs for the dense CRF."""
 
 import statistics
-import tempfile
 
 import dense_peer
 import image_data
 import numpy as np
 from dense_peer import SETTINGS
 from measure import process, row, timed
-from PIL import Image
 
 import crfkit
 
@@ -30,7 +28,8 @@ def _race(work, image, probabilities, setting, iterations=5, rounds=5, calls=3):
     cells = (
         f"{peer * 1e3:,.1f} ms",
         f"{own * 1e3:,.1f} ms",
-        f"{peer / own:.1f}x, {same:.2%} the same",
+        f"{peer / own:.1f}x",
+        f"{same:.2%}",
     )
     row(f"{work}, {setting}", *cells)
 
@@ -81,7 +80,7 @@ def dense_quality(data):
     for name in ("msrc21/test", "voc7"):
         scenes = image_data.labelled(data, name)
         unrefined = crfkit.DenseCRF(iterations=0).score(*scenes)
-        row(f"{name}: mIoU unrefined", "", f"{unrefined:.2%}", "")
+        row(f"{name}: mIoU unrefined", "", f"{unrefined:.2%}")
         for setting, options in SETTINGS.items():
             results = [
                 dense_peer.infer(image, dense_peer.energies(p), **options, iterations=10).reshape(
@@ -96,12 +95,12 @@ def dense_quality(data):
                 f"{crfkit.DenseCRF(**options).score(*scenes):.2%}",
                 "",
             )
-        row("defaults", "", f"{crfkit.DenseCRF().score(*scenes):.2%}", "")
+        row("defaults", "", f"{crfkit.DenseCRF().score(*scenes):.2%}")
     folders = (data / "images/msrc21/train" / part for part in ("images", "logits", "masks"))
     run = process("crfkit", "fit", *folders, "-o", "msrc.crf")
     fitted = crfkit.DenseCRF(**crfkit.load("msrc.crf").parameters.as_dict())
     score = fitted.score(*image_data.labelled(data, "msrc21/test"))
-    row("fitted on msrc21/train, scored on test", "", f"{score:.2%} after {run.seconds:.0f} s", "")
+    row("fitted on msrc21/train, scored on test", "", f"{score:.2%} after {run.seconds:.0f} s")
 
     folder = data / "images/landsat_nc"
     inputs = (
@@ -122,9 +121,9 @@ def dense_quality(data):
         process("crfkit", "refine", *inputs, "-o", "labels.tif", *options)
         results[name] = labels = image_data.read_raster("labels.tif")
         scored = (labels != 255) & (truth != 0) & (training == 0)
-        row(f"landsat_nc accuracy, {name}", "", f"{(labels == truth)[scored].mean():.2%}", "")
+        row(f"landsat_nc accuracy, {name}", "", f"{(labels == truth)[scored].mean():.2%}")
     same = (results["tiles"] == results["defaults"])[scored].mean()
-    row("tiles of 128, the same as whole", "", f"{same:.2%}", "")
+    row("tiles of 128, the same as whole", "", f"{same:.2%}")
 
 
 def dense_raster(data):
@@ -132,54 +131,5 @@ def dense_raster(data):
         for name in ("landsat7_2000.tif", "probabilities.tif"):
             image_data.repeat_raster(data / "images/landsat_nc" / name, name, side)
         run = process("crfkit", "refine", "landsat7_2000.tif", "probabilities.tif", "-o", "out.tif")
-        pace = f"{run.seconds:.0f} s, {run.seconds / side**2 * 1e6:.2f} µs a pixel"
-        row(f"GeoTIFF of {side:,} x {side:,}", "", f"{pace}, {run.megabytes:,.0f} MiB", "")
-
-
-def dense_calls(data):
-    """Other ways in, with default parameters."""
-    images, probabilities, _ = image_data.labelled(data, "voc7")
-    image, planes = next(
-        (i, p) for i, p in zip(images, probabilities, strict=True) if len(i) == 375
-    )
-    normalised = ((image / 255 - 0.45) / 0.225).astype(np.float32)
-    last, doubles = np.moveaxis(planes, 0, -1).copy(), planes.astype(np.float64)
-    logits, labels = np.log(planes), planes.argmax(axis=0)
-    places = np.indices(image.shape[:2]).reshape(2, -1).T
-    calls = {
-        "refine": lambda: crfkit.refine(image, planes),
-        "a normalised float image": lambda: crfkit.refine(normalised, planes),
-        "classes last": lambda: crfkit.refine(image, last),
-        "float64 probabilities": lambda: crfkit.refine(image, doubles),
-        "logits at 1/16 size": lambda: crfkit.refine(image, logits=logits[:, ::16, ::16]),
-        "rough labels": lambda: crfkit.refine(image, labels=labels),
-        "a compatibility matrix": lambda: crfkit.refine(
-            image, planes, compatibility=1 - np.eye(21)
-        ),
-        "no normalisation": lambda: crfkit.refine(image, planes, normalization="none"),
-        "as a point cloud": lambda: crfkit.refine(
-            image.reshape(-1, 3), planes.reshape(21, -1), positions=places
-        ),
-    }
-    for name, call in calls.items():
-        call()
-        row(name, "", f"{timed(call, 7)[0] * 1e3:.0f} ms", "")
-    Image.fromarray(image).save("image.png")
-    np.save("planes.npy", planes)
-    command = "crfkit", "refine", "image.png", "planes.npy", "-o", "labels.png"
-    with tempfile.TemporaryDirectory() as cache:
-        row(
-            "`crfkit refine`, first run",
-            "",
-            f"{process(*command, NUMBA_CACHE_DIR=cache).seconds:.1f} s",
-            "",
-        )
-        row(
-            "later runs",
-            "",
-            f"{process(*command, repeats=5, NUMBA_CACHE_DIR=cache).seconds:.2f} s",
-            "",
-        )
-
-
-JOBS = [dense_speed, dense_large, dense_quality, dense_raster, dense_calls]
+        pace = f"{run.seconds:.0f} s", f"{run.seconds / side**2 * 1e6:.2f} µs"
+        row(f"{side:,}", *pace, f"{run.megabytes:,.0f} MiB")

@@ -1,10 +1,7 @@
-"""The log-linear model, the HMM, the MEMM, online trainers, the search and word segmentation."""
+"""The log-linear model, the HMM, online trainers, the search and word segmentation."""
 
-import itertools
 import json
-import tempfile
 import warnings
-from pathlib import Path
 
 import corpora
 import numpy as np
@@ -24,8 +21,6 @@ AS_CRFSUITE = {"scheme": None, "start_end": False}
 EWT = "sequence/ud-english-ewt/en_ewt-ud-{}.conllu.gz"
 CHINESE = "sequence/ud-chinese-gsd-1.3/zh-ud-{}.conllu.gz"
 GAPS = (1e-2, 1e-3, 1e-4)
-# Each one's first number of iterations, and the factor by which that grows.
-SOLVERS = {"saga": (3, 1.4), "sag": (5, 1.4), "newton-cg": (11, 1.2), "lbfgs": (100, 2)}
 
 
 def ewt(data, part):
@@ -34,7 +29,7 @@ def ewt(data, part):
 
 
 def maxent(data):
-    """Each solver gets ever more iterations, until it is within a gap of the optimum."""
+    """Each side gets ever more iterations, until it is within a gap of the optimum."""
     rows, _, y = ewt(data, "train")
     items = [token for sequence in rows for token in corpora.tutorial_dicts(sequence)]
     y, X = np.concatenate(y), DictVectorizer().fit_transform(items)
@@ -46,7 +41,7 @@ def maxent(data):
     crfkit.MaxEnt(max_iterations=1).fit(X, y)
     default, model = timed(lambda: crfkit.MaxEnt().fit(X, y))
     optimum = objective(model)
-    row("MaxEnt, default tolerance", "", f"{default:.1f} s, objective {optimum:.1f}", "")
+    row("MaxEnt, default tolerance", "", f"{default:.1f} s, objective {optimum:.1f}")
 
     def seconds(make, first, growth):
         """For each gap, the first fit within it; or, as a bound, one of 40 s that is not."""
@@ -57,16 +52,15 @@ def maxent(data):
             reached = [gap for gap in GAPS if objective(fitted) <= optimum * (1 + gap)]
             found = dict.fromkeys(reached, (elapsed, "")) | found
             if elapsed > 40:
-                found = dict.fromkeys(GAPS, (elapsed, ", not reached")) | found
+                found = dict.fromkeys(GAPS, (elapsed, ", which the peer had not reached")) | found
             iterations *= growth
         return found
 
     ours = seconds(lambda n: crfkit.MaxEnt(max_iterations=n), 40, 1.15)
-    for solver, ladder in SOLVERS.items():
-        options = {"C": 0.5, "solver": solver, "tol": 0, "random_state": 0}
-        peer = seconds(lambda n, o=options: LogisticRegression(max_iter=n, **o), *ladder)
-        for gap in GAPS:
-            compare(f"MaxEnt, within {gap:g}: {solver}{peer[gap][1]}", peer[gap][0], ours[gap][0])
+    options = {"C": 0.5, "solver": "sag", "tol": 0, "random_state": 0}
+    peer = seconds(lambda n: LogisticRegression(max_iter=n, **options), 5, 1.4)
+    for gap in GAPS:
+        compare(f"MaxEnt, within {gap:g}{peer[gap][1]}", peer[gap][0], ours[gap][0])
 
 
 def hmm(data):
@@ -88,26 +82,11 @@ def hmm(data):
     ours(1)
     (peer_seconds, peer), (seconds, model) = timed(lambda: theirs(10)), timed(lambda: ours(10), 3)
     compare("HMM, a Baum-Welch step, from a fit of 10", peer_seconds / 10, seconds / 10)
-    row("the log-likelihood then", f"{peer.score(*joined):.1f}", f"{model.score(X):.1f}", "")
+    row("the log-likelihood then", f"{peer.score(*joined):.1f}", f"{model.score(X):.1f}")
     peer_seconds, (_, states) = timed(lambda: peer.decode(*joined), 3)
     seconds, found = timed(lambda: model.predict(X), 5)
     compare("HMM, Viterbi", peer_seconds, seconds)
-    row("the states that agree", "", f"{np.mean(np.concatenate(found) == states):.3%}", "")
-
-
-def memm(data):
-    def wapiti(n):
-        job = "wapiti_training_seconds", "train.txt", "template", n, "memm"
-        return float(process("python", peers.__file__, *job).output.split()[-1])
-
-    def ours(n):
-        flags = "--all-possible-states", "--all-possible-transitions", "--scheme", "none"
-        command = "train", "train.txt", "--template", "template", "-o", "x", "--model", "memm"
-        return process("crfkit", *command, *flags, "--max-iterations", n, repeats=3).seconds
-
-    compare(
-        "MEMM, all pairs, an iteration: Wapiti", *((f(40) - f(10)) / 30 for f in (wapiti, ours))
-    )
+    row("the states that agree", "", f"{np.mean(np.concatenate(found) == states):.3%}")
 
 
 def online(data):
@@ -137,7 +116,7 @@ def online(data):
         tagger = pycrfsuite.Tagger()
         tagger.open("peer")
         predictions = list(map(tagger.tag, X_test)), crf.predict(X_test)
-        row("its F1", *(f"{crfkit.evaluate(y_test, found).f1:.2%}" for found in predictions), "")
+        row("its F1", *(f"{crfkit.evaluate(y_test, found).f1:.2%}" for found in predictions))
 
 
 def span_f1(model, X, y):
@@ -146,30 +125,25 @@ def span_f1(model, X, y):
 
 def search(data):
     grid = {"c1": [0.0, 0.03, 0.1, 0.3], "c2": [0.01, 0.03, 0.1, 0.3, 1.0]}
-    wnut = "wnut17train.conll.gz", "emerging.test.annotated"
-    corpus_files = {
-        "WNUT-17": [data / "sequence/wnut17" / name for name in wnut],
-        "CoNLL-2000": ["train.txt", "test.txt"],
-    }
-    for name, paths in corpus_files.items():
-        parts = list(map(corpora.read, paths))
-        X, X_test = ([corpora.tutorial_dicts(rows) for rows in part] for part in parts)
-        y, y_test = (corpora.column(part, -1) for part in parts)
-        options = {"max_iterations": 100, "all_possible_transitions": True}
-        folds = KFold(3, shuffle=True, random_state=0)
-        peer = GridSearchCV(
-            sklearn_crfsuite.CRF(**options), grid, scoring=span_f1, cv=folds, n_jobs=2
-        )
-        crf = crfkit.CRF(**options, **AS_CRFSUITE)
-        crf.search(X, y, [0.1], [1])
-        seconds, _ = timed(lambda crf=crf, X=X, y=y: crf.search(X, y, **grid), 3)
-        with warnings.catch_warnings(action="ignore"):
-            peer_seconds, _ = timed(lambda peer=peer, X=X, y=y: peer.fit(X, y))
-        compare(f"{name}, 20 points, 3 folds and the refit", peer_seconds, seconds)
-        chosen = peer.best_params_.values(), (crf.c1, crf.c2)
-        row("the chosen c1, c2", *(", ".join(map(str, pair)) for pair in chosen), "")
-        models = peer.best_estimator_, crf
-        row("its test F1", *(f"{span_f1(model, X_test, y_test):.2%}" for model in models), "")
+    names = "wnut17train.conll.gz", "emerging.test.annotated"
+    parts = [corpora.read(data / "sequence/wnut17" / name) for name in names]
+    X, X_test = ([corpora.tutorial_dicts(rows) for rows in part] for part in parts)
+    y, y_test = (corpora.column(part, -1) for part in parts)
+    options = {"max_iterations": 100, "all_possible_transitions": True}
+    folds = KFold(3, shuffle=True, random_state=0)
+    peer = GridSearchCV(sklearn_crfsuite.CRF(**options), grid, scoring=span_f1, cv=folds, n_jobs=2)
+    crf = crfkit.CRF(**options, **AS_CRFSUITE)
+    crf.search(X, y, [0.1], [1])
+    seconds, _ = timed(lambda: crf.search(X, y, **grid), 3)
+    with warnings.catch_warnings(action="ignore"):
+        peer_seconds, _ = timed(lambda: peer.fit(X, y))
+    compare("20 points, 3 folds and the refit", peer_seconds, seconds)
+    chosen = peer.best_params_.values(), (crf.c1, crf.c2)
+    row("the chosen c1, c2", *(", ".join(map(str, pair)) for pair in chosen))
+    row(
+        "its test F1",
+        *(f"{span_f1(model, X_test, y_test):.2%}" for model in (peer.best_estimator_, crf)),
+    )
 
 
 def family_accuracy(data):
@@ -180,50 +154,5 @@ def family_accuracy(data):
     for name, (path, *options) in corpus_options.items():
         files = [data / path.format(part) for part in ("train", "test")]
         for result in json.loads(process("crfkit", "compare", *files, *options, "--json").output):
-            cost = f"{result['train_seconds']:.2f} s, {result['bytes'] / 1e6:.1f} MB"
-            row(f"{name}, {result['model']}", f"F1 {result['f1']:.2%}", cost, "")
-
-
-def family_calls(data):
-    """Calls with no peer, to catch a slow one, and the first run of each command."""
-    _, X, y = ewt(data, "train")
-    n_tokens, rng = sum(map(len, X)), np.random.default_rng(0)
-    crf, memm = (kind(max_iterations=20).fit(X, y) for kind in (crfkit.CRF, crfkit.MEMM))
-    hmm = crfkit.HMM().fit(X, y)
-    half = [[label if rng.random() < 0.5 else None for label in labels] for labels in y]
-    calls = {
-        "CRF.predict": lambda: crf.predict(X),
-        "MEMM.predict": lambda: memm.predict(X),
-        "HMM.predict": lambda: hmm.predict(X),
-        "HMM.predict, one sentence a call": lambda: [hmm.predict([x]) for x in X],
-        "HMM.fit": lambda: hmm.fit(X, y),
-        "HMM.sample": lambda: hmm.sample(20, n_tokens // 20),
-        "predict, half the labels given": lambda: crf.predict(X, half),
-        "predict_entities": lambda: crf.predict_entities(X),
-        "log_probability": lambda: crf.log_probability(X, y),
-        "inspect": lambda: crfkit.inspect(crf, X, y),
-    }
-    for name, call in calls.items():
-        row(name, "", f"{n_tokens / timed(call, 3)[0] / 1e6:.2f} M tokens/s", "")
-    lines = corpora.column(corpora.read(data / CHINESE.format("train")), 0)
-    segmenter, raw = crfkit.Segmenter().fit(lines), list(map("".join, lines))
-    rate = sum(map(len, raw)) / timed(lambda: segmenter.predict(raw), 3)[0]
-    row("Segmenter.predict", "", f"{rate / 1e6:.2f} M characters/s", "")
-
-    Path("one.txt").write_text(Path("test.txt").read_text().partition("\n\n")[0])
-    options = [("--model", kind) for kind in ("maxent", "hmm", "memm")]
-    for option in itertools.chain(options, [("--algorithm", "l2sgd"), ("--algorithm", "ap")]):
-        command = "crfkit", "train", "train.txt", "-o", "m", *option
-        command += () if "hmm" in option else ("--template", "template")
-        with tempfile.TemporaryDirectory() as cache:
-            first, later = (process(*command, NUMBA_CACHE_DIR=cache).seconds for _ in range(2))
-        tagging = process("crfkit", "tag", "m", "one.txt", repeats=3).seconds
-        row(
-            f"crfkit train {' '.join(option)}",
-            f"first {first:.1f} s",
-            f"then {later:.1f} s",
-            f"tag {tagging:.2f} s",
-        )
-
-
-JOBS = [maxent, hmm, memm, online, search, family_accuracy, family_calls]
+            costs = f"{result['train_seconds']:.2f} s", f"{result['bytes'] / 1e6:.1f} MB"
+            row(f"{name}, `{result['model']}`", f"{result['f1']:.2%}", *costs)

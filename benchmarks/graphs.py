@@ -3,7 +3,6 @@
 import functools
 import os
 import subprocess
-import tempfile
 from pathlib import Path
 
 import graph_data
@@ -52,7 +51,7 @@ def exact_marginals(data):
         log10_z = found.log_partition / np.log(10)
         name = f"{path.stem}: {found.method}, off by {error:.0e}, log10 Z {log10_z:.6f}"
         if path.stem not in COMPARED:
-            row(name, "", f"{seconds:.3g} s", "")
+            row(name, "", f"{seconds:.3g} s")
             continue
         network = pyagrum.loadMRF(str(path))
         peer_seconds, _ = timed(functools.partial(agrum_marginals, network, len(published)), 3)
@@ -70,7 +69,7 @@ def loopy_propagation(data):
     seconds, found = timed(lambda: graph.marginals(model, method="bp", damping=0.5, **options), 9)
     name = "loopy BP, 50 x 50 x 8, 100 iterations"
     if "PGMAX_PYTHON" not in os.environ:
-        return row(name, "", f"{seconds:.3g} s", "")
+        return row(name, "", f"{seconds:.3g} s")
     np.savez("grid", unary=unary.reshape(-1, 8), edges=graph.grid_edges((50, 50)), table=table)
     script = Path(__file__).with_name("pgmax_peer.py")
     output = subprocess.check_output([os.environ["PGMAX_PYTHON"], script, "grid.npz", "peer.npy"])
@@ -96,57 +95,15 @@ for n in 3, side:  # The first loads the kernels.
     marks.append(time.perf_counter())
     graph.marginals(model, method="bp", max_iterations=20, tolerance=0)
     marks.append(time.perf_counter())
-print("built in {:.2f} s, 20 iterations in {:.2f} s".format(*np.diff(marks)))
+print("{:.2f} s, {:.2f} s".format(*np.diff(marks)))
 """
     for side in (250, 500, 1000):
         done = process("python", "-c", script, side, repeats=3)
         row(
             f"a Potts grid, {side} x {side} x 8",
-            "",
-            done.output.strip(),
+            *done.output.split(", "),
             f"{done.megabytes:.0f} MiB",
         )
-
-
-def graph_calls(data):
-    """Calls with no peer, to catch a slow one, and the first run of the command."""
-    rng = np.random.default_rng(0)
-    eight, two = (FactorGraph.grid((300, 300), rng.normal(size=(300, 300, k)), 1) for k in (8, 2))
-    chain = FactorGraph.grid(100_000, rng.normal(size=(100_000, 8)), rng.normal(size=(8, 8)))
-    tiny = FactorGraph.grid((2, 2), [0, 1], 1)
-
-    def refuse():
-        try:
-            graph.marginals(eight, method="exact")
-        except graph.TooLargeError:
-            return
-
-    calls = {
-        "marginals, 2 x 2": lambda: graph.marginals(tiny),
-        "marginals, a chain of 100,000 x 8": lambda: graph.marginals(chain),
-        "marginals, 300 x 300 x 8": lambda: graph.marginals(eight),
-        "its refusal of exact inference": refuse,
-        "its best, by TRW-S and cuts": lambda: graph.best(eight),
-        "its best, by cuts": lambda: graph.best(eight, method="cuts"),
-        "its Gibbs sampling, 4 x 24 sweeps": lambda: graph.sample(eight, sweeps=20),
-        "best, 300 x 300 x 2, by one cut": lambda: graph.best(two),
-    }
-    for name, call in calls.items():
-        row(name, "", f"{timed(call, 3)[0]:.3g} s", "")
-    command = "crfkit", "infer", data / "graphs/uai/Segmentation_12.uai"
-    with tempfile.TemporaryDirectory() as cache:
-        first, later = (process(*command, NUMBA_CACHE_DIR=cache, repeats=n).seconds for n in (1, 3))
-    row("crfkit infer Segmentation_12.uai", f"first run {first:.1f} s", f"then {later:.2f} s", "")
-    script = (
-        "import crfkit, numpy as np; y = np.arange(400) // 200; "
-        "X = [(y[:, None] - 0.5, crfkit.graph.grid_edges((20, 20)))]; "
-        "crfkit.GraphCRF().fit(X, [y]).predict(X)"
-    )
-    with tempfile.TemporaryDirectory() as cache:
-        first, later = (
-            process("python", "-c", script, NUMBA_CACHE_DIR=cache).seconds for _ in "12"
-        )
-    row("a GraphCRF on one grid", f"first run {first:.1f} s", f"then {later:.2f} s", "")
 
 
 def letters(data, marks_ends):
@@ -165,7 +122,7 @@ def letters(data, marks_ends):
     tagger.open("peer")
     found = np.concatenate(list(map(tagger.tag, test_lists))).astype(int)
     scores = np.mean(found == np.concatenate(y_test)), model.score(X_test, y_test)
-    row("its accuracy", *(f"{score:.2%}" for score in scores), "")
+    row("its accuracy", *(f"{score:.2%}" for score in scores))
 
 
 def graph_learning(data):
@@ -188,6 +145,3 @@ def graph_learning(data):
         )
         accuracy = model.score([cora], [parts["test"]], known=[parts["train"]])
         row(f"Cora, {options}", f"MaxEnt {baseline}", f"{accuracy:.1%}", f"{seconds:.1f} s")
-
-
-JOBS = [exact_marginals, loopy_propagation, large_grids, graph_calls, graph_learning]

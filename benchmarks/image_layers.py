@@ -1,7 +1,6 @@
 """The jobs for `crfkit.nn.DenseCRF` and `ConvCRF`."""
 
 import functools
-import tempfile
 
 import conv_peer
 import dense_peer
@@ -13,15 +12,6 @@ from torch.nn import functional
 
 import crfkit
 import crfkit.nn
-
-_FIRST_STEP = """
-import time, torch
-started = time.perf_counter()
-import crfkit.nn
-logits, image = torch.randn(1, 21, 64, 64), torch.rand(1, 3, 64, 64)
-crfkit.nn.{kind}(21)(logits, image).sum().backward()
-print(time.perf_counter() - started)
-"""
 
 
 def _tensors(image, probabilities):
@@ -81,13 +71,6 @@ def dense_layer_speed(data):
                 conv_peer.passes(layer, logits, guide.float().requires_grad_())[1],
             )
             row(f"image {index}, {name}", *(f"{time:,.0f} ms" for time in times))
-    for kind in ("DenseCRF", "ConvCRF"):
-        with tempfile.TemporaryDirectory() as cache:
-            script = _FIRST_STEP.format(kind=kind)
-            runs = [process("python", "-c", script, NUMBA_CACHE_DIR=cache) for _ in range(2)]
-        row(
-            f"{kind}: first step, first and later runs", *(f"{float(r.output):.2f} s" for r in runs)
-        )
 
 
 def _loss(layer, logits, image, truth):
@@ -153,9 +136,6 @@ def lattice_gradients(data):
             cosine = own @ exact / np.prod(sizes)
             row(
                 f"sigma_beta {sigma_beta}: {name}",
-                f"cosine {cosine:.2f}",
-                f"length {sizes[0] / sizes[1]:.2f}",
+                f"{cosine:.2f}",
+                f"{sizes[0] / sizes[1]:.2f}",
             )
-
-
-JOBS = [conv_speed, dense_layer_speed, layer_quality, lattice_gradients]

@@ -1,7 +1,6 @@
 """The PyTorch layer beside pytorch-crf, linear-crf-torch and torch-struct, and the BiLSTM-CRF."""
 
 import json
-import tempfile
 import time
 import warnings
 from pathlib import Path
@@ -12,14 +11,6 @@ from measure import in_turns, process, row
 SHAPES = [(32, 128, 9), (32, 40, 23), (16, 256, 73), (1, 20, 9), (1, 20, 500), (8, 40, 500)]
 OTHER_SHAPES = [(8, 64, 5), (128, 30, 17), (64, 512, 37), (1, 2000, 13)]
 _STRUCT_CELLS = 1 << 27  # torch-struct holds B T K³ values.
-_FIRST_LOSS = """
-import time, torch
-started = time.perf_counter()
-from {module} import CRF
-emissions, labels = torch.zeros(32, 40, 23), torch.zeros(32, 40, dtype=torch.long)
-CRF(23)(emissions, labels).backward()
-print(time.perf_counter() - started)
-"""
 
 
 def contenders(shape, is_ragged):
@@ -103,9 +94,16 @@ def compare_shape(shape, is_ragged=False):
         with torch.set_grad_enabled(work == "loss"):
             times = in_turns(timed, clear)
         ours = times.pop("crfkit")
-        peers = [times.get(name) for name in ("pytorch-crf", "linear-crf-torch", "torch-struct")]
+        first = times.pop("pytorch-crf")
+        peers = [times.get(name) for name in ("linear-crf-torch", "torch-struct")]
         cells = [f"{peer:,.2f} ms ({peer / ours:.1f}x)" if peer else "too large" for peer in peers]
-        row(f"{work}, {shape}{', ragged' * is_ragged}", f"{ours:.3f} ms", *cells)
+        row(
+            f"{work}, {shape}{', ragged' * is_ragged}",
+            f"{first:,.2f} ms",
+            f"{ours:.3f} ms",
+            f"{first / ours:.1f}x",
+            *cells,
+        )
 
 
 def layer_speed(data):
@@ -113,18 +111,6 @@ def layer_speed(data):
         compare_shape(shape)
     for shape in OTHER_SHAPES:
         compare_shape(shape, is_ragged=shape[0] > 1)
-
-
-def layer_start_up(data):
-    with tempfile.TemporaryDirectory() as cache:
-        for work, module in (
-            ("pytorch-crf", "torchcrf"),
-            ("first run", "crfkit.nn"),
-            ("later", "crfkit.nn"),
-        ):
-            script = _FIRST_LOSS.format(module=module)
-            done = process("python", "-c", script, NUMBA_CACHE_DIR=cache)
-            row(work, f"{float(done.output):.2f} s")
 
 
 def bilstm(data):
@@ -194,6 +180,3 @@ def bilstm_step(data):
             1000 * s / len(batches) for s in (time.perf_counter() - started, network.crf.seconds)
         )
         row(name, f"{step:.1f} ms", f"{crf:.2f} ms", f"{crf / step:.1%}")
-
-
-JOBS = [layer_speed, layer_start_up, bilstm, bilstm_step]

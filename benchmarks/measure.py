@@ -74,7 +74,7 @@ def process(program, *arguments, repeats=1, **environment):
                 raise RuntimeError(done.stderr)
             output.seek(0)
             runs.append(Process(*map(float, done.stderr.split()[-2:]), output.read(), done.stderr))
-    return sorted(runs)[repeats // 2]
+    return sorted(runs)[(repeats - 1) // 2]
 
 
 def row(*cells):

@@ -23,7 +23,6 @@ def adapter_training(data):
     y, y_test = corpora.column(train, -1), corpora.column(test, -1)
     usual = {"c1": 0.1, "c2": 0.1, "max_iterations": 100, "all_possible_transitions": True}
     for work, size, options in (
-        ("defaults", None, {}),
         ("c1 = c2 = 0.1, 100 iterations", None, usual),
         ("the same, 500 sentences", 500, usual),
         ("the same, 20 sentences", 20, usual),
@@ -80,7 +79,7 @@ def adapter_addresses(data):
         *(process("python", "-c", s, repeats=5).seconds for s in starts),
     )
     cold = process("python", "-c", starts[1], NUMBA_CACHE_DIR=str(Path("cold").resolve()))
-    row("the same, compiling", "", f"{cold.seconds:.1f} s", "")
+    row("the same, compiling", "", f"{cold.seconds:.1f} s")
 
 
 def adapter_layer(data):
@@ -176,10 +175,6 @@ def foreign_models(data):
         whole = process("python", "-c", f"import crfkit; crfkit.load('{path}')", repeats=3).seconds
         row(
             f"`load`, {path.name}, {size / 1e6:.1f} MB",
-            "",
-            f"{seconds:.3f} s; a process, {whole:.2f} s",
-            "",
+            f"{seconds:.3f} s",
+            f"{whole:.2f} s",
         )
-
-
-JOBS = [adapter_training, adapter_addresses, adapter_layer, adapter_dense, foreign_models]

@@ -96,7 +96,7 @@ def scale_training(data):
         row(
             f"{millions} M tokens{', 2^20 buckets' * bool(buckets)}: {own['weights']:,} weights",
             f"{own['before']:.1f} s before, {own['after']:.1f} s after",
-            f"{own['iteration']:.3f} s an iteration, {ratio:.1f}x",
+            f"{own['iteration']:.3f} s, {ratio:.1f}x",
             f"{memory:.2f} GB",
         )
 
@@ -109,7 +109,6 @@ def scale_tagging(data):
         seconds, memory, _ = watched("-m", "crfkit", "tag", "model", path, "-o", "tagged")
         row(
             f"`crfkit tag`, {millions} M tokens",
-            "",
             f"{millions / seconds:.2f} M tokens/s",
             f"{memory:.2f} GB",
         )
@@ -185,17 +184,14 @@ def scale_threads(data):
             serial = 1 - in_kernels[0] / seconds
             row(
                 f"laid out for {more['n_threads']} threads",
-                "",
-                f"{seconds / 5:.2f} s on one",
-                f"{serial:.2%} outside kernels",
+                f"{seconds / 5:.2f} s",
+                f"{serial:.1%}",
             )
 
         objective.minimize = measure
         fit(path, None, n_jobs=n_threads)
     threads.run_shares, objective.minimize = run_shares, minimize
 
-
-JOBS = [scale_training, scale_tagging, scale_cluster, scale_threads]
 
 if __name__ == "__main__":
     model, times = fit(sys.argv[1], buckets=int(sys.argv[2]) or None)

@@ -106,10 +106,6 @@ def test_segmentation_from_text_or_conllu(run, tmp_path):
         ("--forbid O", "--forbid takes 'FROM TO'"),
         ("--forbid 'B-AMOUNT B-UNIT'", r"train.txt:\d+: no legal path"),
         ("--folds 5", "--search"),
-        ("--patience 5", "--patience is an option of --dev"),
-        ("--model hmm --tolerance 0.1", "an HMM only counts"),
-        ("--model hmm --max-iterations 5", "an HMM only counts"),
-        ("--model hmm --states 2 --scheme BIO", "no labels are read"),
         ("--model hmm --unlabelled", "needs n_states"),
     ],
 )
@@ -154,3 +150,16 @@ def test_commands_start_without_the_trainers():
     code = "import sys, crfkit.cli.commands; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"crfkit.models.training", "crfkit.models.examples", "crfkit.views"} & set(modules)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--patience 5",
+        "--model hmm --tolerance 0.1",
+        "--model hmm --states 2 --scheme BIO",
+    ],
+)
+def test_an_option_that_does_nothing_is_named(run, options, caplog):
+    run(f"train train.txt -o m {options}")
+    assert f"{options.split()[-2]} does nothing" in caplog.text

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import crfkit
 from crfkit import CRF, InputError
 from crfkit.formats.container import read_container, write_container
-from crfkit.formats.text import atomic_output
+from crfkit.formats.outputs import atomic_output
 
 TEMPLATE = "*a:%x[0,0]\nUb:%F[0,0]/%s[0,0,2]\nB\n"
 

@@ -1,8 +1,8 @@
 """Reading Python objects from a kernel that holds the GIL, through CPython's stable interface.
 
-An object is its address, as `id` gives it. All references are borrowed, and none of these calls
-runs Python code on a string, a container or a built-in or NumPy number, so nothing can change
-under the kernel.
+An object is its address, as `id` gives it. References are borrowed, except `new_float`'s. None of
+these calls runs Python code on a string, a container or a built-in or NumPy number, so nothing can
+change under the kernel.
 """
 
 from collections.abc import Callable
@@ -25,11 +25,14 @@ def _api(name: str, result: Any, n_arguments: int) -> Callable[..., Any]:
 
 clear_error = _api("PyErr_Clear", types.void, 0)
 dict_next = _api("PyDict_Next", types.intc, 4)
+dict_set = _api("PyDict_SetItem", types.intc, 3)
 float_value = _api("PyFloat_AsDouble", types.float64, 1)
 last_error = _api("PyErr_Occurred", types.intp, 0)
 list_append = _api("PyList_Append", types.intc, 2)
 list_item = _api("PyList_GetItem", types.intp, 2)
 list_size = _api("PyList_Size", types.intp, 1)
+new_float = types.ExternalFunction("PyFloat_FromDouble", types.intp(types.float64))
+release = _api("Py_DecRef", types.void, 1)
 tuple_item = _api("PyTuple_GetItem", types.intp, 2)
 tuple_size = _api("PyTuple_Size", types.intp, 1)
 _type_flags = _api("PyType_GetFlags", types.ulong, 1)

@@ -12,13 +12,11 @@ from typing import IO, Annotated, Any
 from typer import Argument, Option
 
 from crfkit.errors import InputError, require
-from crfkit.features.sequences import Sequences
 from crfkit.formats.blocks import Block, Reading
 from crfkit.formats.corpus import read_corpus
 from crfkit.formats.outputs import check_output, packed_output
 from crfkit.models import files
 from crfkit.models.tagger import Tagger
-from crfkit.models.words import segmenter
 
 _CORPUS = "Columns, CSV, CoNLL-U, JSON Lines or CRFsuite's format; - is standard input."
 
@@ -88,18 +86,6 @@ def connection(scheduler: str | None) -> Iterator[Any]:
 
 def corpus_for(tagger: Tagger, path: Path, format: str | None, encoding: str) -> Block:
     return read_corpus(path, format, encoding, files.expected_by(tagger))
-
-
-def feature_settings(sequences: Sequences, template: str | None, segment: bool) -> dict[str, Any]:
-    """The defaults that follow from a file: its columns are for a template, not attributes."""
-    settings: dict[str, Any] = {}
-    if segment:
-        settings = {**segmenter.DEFAULTS, "template": segmenter.TEMPLATE, "scheme": "BMES"}
-    elif sequences.first_token()[0] == "list":
-        settings["template"] = "default"
-    if template is not None:
-        settings["template"] = template if template == "default" else Path(template)
-    return settings
 
 
 def _is_standard_output(path: Path) -> bool:

@@ -9,7 +9,7 @@ from typer import Option
 
 from crfkit.cli.common import Model, Quiet, set_quiet
 from crfkit.errors import InputError
-from crfkit.formats.text import atomic_output, check_output
+from crfkit.formats.outputs import atomic_output, check_output
 from crfkit.loading import load_for
 
 _log = logging.getLogger("crfkit")

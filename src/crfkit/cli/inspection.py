@@ -30,7 +30,7 @@ from crfkit.cli.common import (
 from crfkit.cli.models import template_setting
 from crfkit.errors import InputError, counting_from, whole_number
 from crfkit.formats.corpus import read_corpus
-from crfkit.formats.text import check_output
+from crfkit.formats.outputs import check_output
 from crfkit.loading import load_for
 from crfkit.models import files
 from crfkit.models.settings import COMPARED, Settings

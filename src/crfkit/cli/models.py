@@ -1,6 +1,7 @@
 """Each kind of tagger that `train` makes, the options that it takes, and the settings they give."""
 
 import enum
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,8 @@ from crfkit.errors import InputError
 from crfkit.models.labels import MAX_LABELS
 from crfkit.models.settings import BY_LIKELIHOOD, MarkovSettings, NetworkSettings, Settings
 from crfkit.models.tagger import Tagger
+
+_log = logging.getLogger("crfkit")
 
 
 class Kind(enum.StrEnum):
@@ -89,7 +92,7 @@ def typed_settings(context: Context, kind: Kind) -> dict[str, Any]:
         raise InputError("--folds is an option of a --search with no --dev")
     waits = context.params["dev"] or (kind == Kind.HMM and typed.get("partial"))
     if "patience" in typed and (typed.get("search") or not waits):
-        raise InputError("--patience is an option of --dev, with no --search")
+        _log.warning("--patience does nothing: it is for --dev, with no --search.")
     if not typed.get("search") and any(len(typed.get(name, ())) > 1 for name in ("c1", "c2")):
         raise InputError("several values of --c1 or --c2 are for --search")
     forbidden, pinned = (typed.get(f"{x}_transitions", ()) for x in ("forbidden", "pinned"))
@@ -143,4 +146,4 @@ def check_markov(context: Context, with_labels: bool) -> None:
         idle, reason = ("scheme",) * (not with_labels), "no labels are read"
     for option in context.command.params:
         if option.name in idle and was_typed(context, option.name):
-            raise InputError(f"{option.opts[0]} does not apply: {reason}")
+            _log.warning(f"{option.opts[0]} does nothing: {reason}.")

@@ -14,7 +14,7 @@ from crfkit.dense.cells import Stencil
 from crfkit.dense.layers import extent
 from crfkit.errors import InputError, plural
 from crfkit.formats import rasters
-from crfkit.formats.text import check_output
+from crfkit.formats.outputs import check_output
 from crfkit.loading import REFINING, load_for
 from crfkit.models.dense import files
 from crfkit.models.dense.examples import Example, naming

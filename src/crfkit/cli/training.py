@@ -27,7 +27,7 @@ from crfkit.cli.common import (
 from crfkit.cli.models import Kind
 from crfkit.errors import InputError, plural
 from crfkit.formats.corpus import read_corpus
-from crfkit.formats.text import check_output
+from crfkit.formats.outputs import check_output
 from crfkit.loading import TAGGING, load_for
 from crfkit.models import files
 from crfkit.models.settings import (

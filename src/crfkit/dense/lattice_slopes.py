@@ -27,7 +27,7 @@ from crfkit.dense.sweep import RUN
 from crfkit.dense.transfer import Band
 
 _LEAST_GAIN = 1e-9  # In place of 0, so that the slope in a gain can be divided out.
-_FARTHEST = 1024  # Bandwidths from the median. Beyond that, rounding would swamp a distance.
+FARTHEST = 1024  # Bandwidths from the median. Beyond that, rounding would swamp a distance.
 
 
 @kernel
@@ -115,7 +115,7 @@ class LearningLattices(Lattices):
         slopes[-1] = -norms * in_norms / 2  # Weights go with the -1/2 power of the row sums.
         totals = heard - in_norms / 2 + pulls(True)
         in_bandwidths, in_values = [], []
-        for axis, feature in enumerate(space.centred(self._valid).clip(-_FARTHEST, _FARTHEST)):
+        for axis, feature in enumerate(space.centred(self._valid).clip(-FARTHEST, FARTHEST)):
             others = pulls(False, feature)
             in_bandwidths.append((feature * (feature * totals - 2 * others)).sum(dtype=np.float64))
             if learns_values and axis >= len(space.sizes):

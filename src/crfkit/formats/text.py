@@ -10,11 +10,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from crfkit.errors import InputError
-from crfkit.formats.outputs import atomic_output as atomic_output
-from crfkit.formats.outputs import atomic_path as atomic_path
-from crfkit.formats.outputs import check_output as check_output
-from crfkit.formats.outputs import check_writable as check_writable
-from crfkit.formats.outputs import packed_output as packed_output
 
 _READ_BYTES = 1 << 22
 _WORKBOOK = "this is a workbook or an archive, not text: save the sheet as CSV UTF-8, or unpack it"

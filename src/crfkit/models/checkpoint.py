@@ -17,7 +17,7 @@ from crfkit._native.jit import Array
 from crfkit._version import __version__
 from crfkit.errors import InputError, check_number
 from crfkit.formats.container import read_container, write_container
-from crfkit.formats.text import atomic_path, check_writable
+from crfkit.formats.outputs import atomic_path, check_writable
 from crfkit.models.problem import Problem
 from crfkit.models.settings import CHECKPOINT_SECONDS, Settings
 from crfkit.models.stopping import EarlyStopping

@@ -2,14 +2,8 @@
 
 from typing import Any
 
-from numba import types
-
 from crfkit._native import objects
 from crfkit._native.jit import Array, kernel_with_gil
-
-_new_float = types.ExternalFunction("PyFloat_FromDouble", types.intp(types.float64))
-_set_item = types.ExternalFunction("PyDict_SetItem", types.intc(*[types.intp] * 3))
-_release = types.ExternalFunction("Py_DecRef", types.void(types.intp))
 
 
 @kernel_with_gil
@@ -18,12 +12,12 @@ def _fill(dicts: int, keys: int, rows: Array) -> bool:
     for t in range(len(rows)):
         target = objects.list_item(dicts, t)
         for j in range(rows.shape[1]):
-            value = _new_float(rows[t, j])
+            value = objects.new_float(rows[t, j])
             if not value:
                 objects.clear_error()
                 return False
-            _set_item(target, objects.list_item(keys, j), value)
-            _release(value)
+            objects.dict_set(target, objects.list_item(keys, j), value)
+            objects.release(value)
     return True
 
 

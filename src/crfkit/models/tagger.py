@@ -22,7 +22,7 @@ from crfkit.features.functions import START, STOP
 from crfkit.features.sequences import Sequences, as_sequences
 from crfkit.formats.blocks import Predictions, Reading
 from crfkit.formats.container import read_container, write_container
-from crfkit.formats.text import atomic_output
+from crfkit.formats.outputs import atomic_output
 from crfkit.models.choices import Allowed, as_allowed, dead_end, explaining_dead_ends
 from crfkit.models.dicts import as_dicts
 from crfkit.models.entities import Entities, Entity

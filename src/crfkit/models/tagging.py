@@ -12,7 +12,8 @@ from crfkit._native.threads import map_items, thread_count
 from crfkit.errors import InputError
 from crfkit.formats.blocks import Block, Reading
 from crfkit.formats.corpus import stream_corpus
-from crfkit.formats.text import check_output, is_shared, packed_output
+from crfkit.formats.outputs import check_output, packed_output
+from crfkit.formats.text import is_shared
 from crfkit.models import files
 from crfkit.models.tagger import Tagger
 

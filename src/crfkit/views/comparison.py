@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 from crfkit._native.jit import Array
 from crfkit.dense.scene import Scene
 from crfkit.errors import InputError
-from crfkit.formats.text import atomic_output
+from crfkit.formats.outputs import atomic_output
 from crfkit.models.dense.job import Part
 
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}

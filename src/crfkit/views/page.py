@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-from crfkit.formats.text import atomic_output
+from crfkit.formats.outputs import atomic_output
 
 _LONGEST = 80
 _STYLE = """

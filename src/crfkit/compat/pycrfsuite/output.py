@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from crfkit.formats.text import atomic_output
+from crfkit.formats.outputs import atomic_output
 
 
 def write_file(path: Path, data: bytes) -> None:

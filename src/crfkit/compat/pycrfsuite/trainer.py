@@ -15,7 +15,7 @@ from crfkit.compat.pycrfsuite.training import Run
 from crfkit.errors import InputError
 from crfkit.features.encoded import Features
 from crfkit.features.encoder import Encoder
-from crfkit.formats.text import check_writable
+from crfkit.formats.outputs import check_writable
 from crfkit.models.design import Encoded
 from crfkit.models.labels import as_labelled
 

@@ -12,7 +12,7 @@ from crfkit.dense.inference import MeanField
 from crfkit.dense.scene import Scene
 from crfkit.errors import InputError
 from crfkit.formats.container import write_container
-from crfkit.formats.text import atomic_output
+from crfkit.formats.outputs import atomic_output
 from crfkit.models.dense.job import Job
 from crfkit.models.dense.parameters import ARRAYS, NAMES, Parameters
 

@@ -14,7 +14,7 @@ from crfkit._native.threads import map_items, thread_count
 from crfkit.errors import InputError, plural
 from crfkit.features.encoded import ranges
 from crfkit.formats.container import write_container
-from crfkit.formats.text import atomic_output
+from crfkit.formats.outputs import atomic_output
 from crfkit.graph import FactorGraph
 from crfkit.graph.propagation import Schedule
 from crfkit.models import storage

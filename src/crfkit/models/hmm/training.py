@@ -1,5 +1,6 @@
 """Estimating an HMM: by counting where there are labels, and by Baum-Welch where some lack."""
 
+import logging
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -235,7 +236,7 @@ def _examples(
         if not (earlier or settings.n_states):
             raise InputError("without labels, an HMM needs n_states")
         if str(settings.scheme).upper() not in ("AUTO", str(earlier and earlier.scheme).upper()):
-            raise InputError("without labels, an HMM cannot be given a scheme")
+            logging.getLogger("crfkit").warning("Without labels, an HMM has no use for a scheme.")
         names = earlier.labels if earlier else list(range(settings.n_states or 0))
         gold = Labelled(offsets, list(names), np.full(offsets[-1], -1, np.int32))
         weights = sequence_weights(sample_weight, np.diff(offsets))

@@ -13,10 +13,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from crfkit.dense import embedding
+from crfkit.dense.lattice_slopes import FARTHEST
 from crfkit.nn.backends import applied, check_first_derivative, launch, power_of_two
 
 _RUN = 64  # A vertex can have most of the points, which are summed in runs and then by vertex.
-_FARTHEST = 1024  # Bandwidths from the median. Beyond that, rounding would swamp a slope.
 
 
 class Sparse(NamedTuple):
@@ -132,7 +132,7 @@ class _Filter(torch.autograd.Function):
         totals = (upstream * heard + values * in_values).sum(-1)
         # `median` has no deterministic form on CUDA.
         middle = features.sort(1).values[:, features.shape[1] // 2, None]
-        centred = (features - middle).clamp(-_FARTHEST, _FARTHEST)
+        centred = (features - middle).clamp(-FARTHEST, FARTHEST)
         pulls = [
             (upstream * filtered(values * own[..., None])).sum(-1)
             + (values * filtered(upstream * own[..., None], True)).sum(-1)
@@ -140,5 +140,5 @@ class _Filter(torch.autograd.Function):
             for own in centred.to(values.dtype).unbind(-1)
         ]
         # An outlier's slope is rounding, which its distance would multiply in a bandwidth's.
-        in_features = torch.stack(pulls, -1) * (centred.abs() < _FARTHEST)
+        in_features = torch.stack(pulls, -1) * (centred.abs() < FARTHEST)
         return None, in_features.to(features.dtype), in_values
