@@ -72,7 +72,7 @@ def describe_class(name, kind, homes):
 
 def describe_module(module, homes, seen):
     yield f"## {module.__name__}"
-    yield inspect.getdoc(module)
+    yield prose(module)
     # The trained model comes first, since the estimators' methods are its own.
     for short in sorted(module.__all__, key=lambda name: name != "Tagger"):
         thing, name = getattr(module, short), f"{module.__name__}.{short}"

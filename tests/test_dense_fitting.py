@@ -193,3 +193,11 @@ def test_fitting_on_a_few_labelled_pixels_warns(scene, caplog):
     few[::8, ::8] = truth[::8, ::8]
     DenseCRF(steps=1).fit([image], [probabilities], [few])
     assert "Only 1.6% of the points are labelled" in caplog.text
+
+
+def test_an_item_has_its_own_classes_and_no_other_keys(scene):
+    image, _, truth = scene
+    item = {"image": image, "labels": truth + 1, "classes": [1, 2, 3]}
+    assert crfkit.DenseCRF(iterations=0).score([item], masks=[truth + 1]) == 1
+    with pytest.raises(crfkit.InputError, match="image 0: 'probs' is no input"):
+        crfkit.DenseCRF().fit([{"image": image, "probs": truth}], [truth])

@@ -271,3 +271,15 @@ def test_a_little_text_does_not_undo_an_hmms_labels(steps, ingredients):
     assert later.score(X_test, y_test) > first.score(X_test, y_test) - 0.01
     assert "quinces" in later.symbols_
     assert steps or later.n_iter_ == 1
+
+
+def test_an_hmm_remembers_whether_labels_taught_it(tmp_path):
+    X, y = [["a", "b"], ["b", "b", "a"]], [[0, 1], [1, 1, 0]]
+    by_hand = crfkit.HMM().set_probabilities(
+        [0.5] * 2, [[0.5] * 2] * 2, [[0.6, 0.4], [0.3, 0.7]], ["a", "b"], ["x", "y"]
+    )
+    for model, is_taught in (crfkit.HMM().fit(X, y), True), (by_hand, False):
+        for _ in range(2):
+            model.save(tmp_path / "m")
+            model = crfkit.HMM(warm_start=tmp_path / "m").fit(X)
+            assert (model.n_iter_ == 1) == is_taught

@@ -91,6 +91,15 @@ def test_exports(tmp_path, name, delimiter, how):
         export().replace("Sentence: 1,T", "Sentence: 0,-DOCSTART-,-X-,O\nSentence: 1,T"),
         export(delimiter="\t", quoting=csv.QUOTE_NONE, quotechar=None),
         changed(lambda i, row: row[::-1]),
+        changed(lambda i, row: [*row[1:], "xyz"[int(row[0][-1]) - 1] if i else "tweet_id"]),
+        changed(
+            lambda i, row: [
+                int(i > 7) if i else "doc",
+                int(3 < i < 8) if i else "line_id",
+                *row[1:],
+            ]
+        ),
+        export(["essay", *KAGGLE[1:]], number="1", gap=True),
         changed(lambda i, row: [f" {cell} " for cell in row]),
         changed(lambda i, row: [i - 1 if i else "", *row]),
         changed(lambda i, row: [7 if i else "doc_id", row[0], i or "Word #", *row[1:]]),
@@ -115,6 +124,10 @@ def test_no_block_ends_within_a_sentence(tmp_path, monkeypatch, sparse):
     ("content", "expected"),
     [
         ("word pos tag\na DT O\n", [["a", "DT", "O"]]),
+        (
+            "Words\tword\tNOUN\nfail\tfail\tVERB\n",
+            [["Words", "word", "NOUN"], ["fail", "fail", "VERB"]],
+        ),
         ("word POS\n's POS\n", [["word", "POS"], ["'s", "POS"]]),
         ('"\tO\n"a"\tO\n""""\tO\n', [['"', "O"], ['"a"', "O"], ['""""', "O"]]),
         ('"a"\tO\nb\tO\n', [['"a"', "O"], ["b", "O"]]),
@@ -180,7 +193,7 @@ def test_the_commands_give_what_they_do_for_the_column_file(run, ingredients):
     files = {"train.csv": sheet(*ingredients[:2]), "test.csv": sheet(*ingredients[2:])}
     run("train train.txt -o clean")
     run("train train.csv -o m", **files, **{"new.csv": sheet(ingredients[2])})
-    assert Path("m").read_bytes() == Path("clean").read_bytes()
+    assert crfkit.load("m").state_weights == crfkit.load("clean").state_weights
     assert run("eval m test.csv") == run("eval m test.txt")
     expected = [line.split()[-1] for line in run("tag m test.txt").splitlines() if line]
     for name in "test.csv", "new.csv":
@@ -210,3 +223,33 @@ def test_tag_writes_no_formula_and_reads_its_own_output(run):
     assert output == "word,tag,predicted\n'=1+1,'-LRB-,'-LRB-\n'@you,X,X\n,,\n-5,N,N\n-,X,X\n"
     run("train g.csv -o again --c2 0.01", **{"g.csv": sheet.replace("=1+1,-", "'=1+1,'-")})
     assert Path("again").read_bytes() == Path("m").read_bytes()
+
+
+def test_a_late_quote_mark_between_tabs_is_a_token(tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "_READ_BYTES", 37)
+    content = "word\ttag\n" + "a\tO\n\n" * 600 + '"\tO\n"b\tO\n""""\tO\n'
+    assert read(tmp_path, content)[-1] == [['"', "O"], ['"b', "O"], ['"', "O"]]
+
+
+def test_a_token_may_be_spelled_like_the_header_of_its_one_column(run):
+    run("train train.txt -o m")
+    output = run("tag m w.csv", **{"w.csv": "word\nlast\nword\nhere\n"})
+    assert [line.split(",")[0] for line in output.split()] == ["word", "last", "word", "here"]
+
+
+def test_a_model_finds_its_columns_by_name(run):
+    def sheet(*names):
+        cells = {"word": "aaaa", "token": "aaaa", "pos": "NVNV", "lemma": "VNVN", "goal": "XYXY"}
+        tokens = zip(*(cells[name] for name in names), strict=True)
+        return written([names, *(row for token in tokens for row in (token, [""] * len(names)))])
+
+    files = {
+        "a.csv": sheet("word", "pos", "lemma", "goal"),
+        "b.csv": sheet("token", "goal", "lemma", "pos"),
+    }
+    run("train a.csv b.csv -o m", **files)
+    assert crfkit.load("m").labels == ["X", "Y"]
+    assert run("eval m b.csv") == run("eval m a.csv")
+    assert "X,V,N,X" in run("tag m b.csv")
+    with pytest.raises(InputError, match="column"):
+        run("tag m c.csv", **{"c.csv": sheet("word", "lemma", "goal")})

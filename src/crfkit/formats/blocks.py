@@ -29,6 +29,8 @@ class Reading:
     """The feature columns."""
     width: int | None = None
     """How many columns the file has."""
+    names: tuple[str, ...] | None = None
+    """Those columns' names, if it has a header."""
 
     @classmethod
     def asked(cls, label: str | int | None, columns: Sequence[str | int] | None) -> "Reading":

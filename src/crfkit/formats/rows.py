@@ -2,7 +2,9 @@
 
 import csv
 import io
+import itertools
 import logging
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -91,8 +93,34 @@ class SheetBlock(ColumnBlock):
         if not self._sheet.header and (doubt := self._odd_first_label(labels, 20)):
             raise InputError(f"{doubt}: start the file with one that names word and label")
 
+    def _as_trained(self, asked: Reading, trained: Reading, with_labels: bool) -> Reading:
+        """Where both files have a header, columns go by their names and not by their places."""
+        own, names = dict(zip(self._sheet.names, self._sheet.kept, strict=False)), trained.names
+        if not names or not own.keys() & set(names) or tuple(own) == names:
+            return asked
+        features = [names[int(column) % len(names)] for column in trained.columns or ()]
+        label = names[int(trained.label or 0) % len(names)]
+        present = list(itertools.takewhile(own.__contains__, features))
+        # The last features may be left out, if the model's template does without them.
+        is_short = not present or bool(own.keys() - set(names))
+        lacking = features[len(present) :] if is_short and not asked.columns else []
+        lacking += [label] if with_labels and asked.label is None and label not in own else []
+        if lacking:
+            raise InputError(
+                f"{self.name}: training had a column {lacking[0]!r}, and this file has "
+                f"{self._names(range(self.width)):.200}: --columns and --label-column choose others"
+            )
+        return Reading.asked(
+            own.get(label) if asked.label is None else asked.label,
+            asked.columns or [own[name] for name in present],
+        )
+
     def select(self, asked: Reading, trained: Reading | None, with_labels: bool) -> Selection:
+        asked = self._as_trained(asked, trained, with_labels) if trained else asked
         selection = super().select(asked, trained, with_labels)
+        if self.offsets[-1]:
+            named = replace(selection.reading, names=self._sheet.names or None)
+            selection = selection._replace(reading=named)
         if not isinstance(labels := selection.labels, Strings):
             return selection
         empty = np.flatnonzero(labels.ends == labels.starts)

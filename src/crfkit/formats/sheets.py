@@ -26,9 +26,10 @@ _LABEL = re.compile(
 _ANNOTATION = re.compile(r"[ux]?pos(?:tags?)?|lemma")
 _SENTENCE = re.compile(rf"(?:sent|sentence|seq|sequence)s?{_NUMBER}?")
 _DOCUMENT = re.compile(rf"(?:doc|document|file|article){_NUMBER}?")
+_ID = re.compile(r"(?<!label)(?<!tag)(?:^|[\W_])(?i:id)$|[a-z]I[dD]$")
 _POSITION = re.compile(rf"(?:word|token|row)?(?:{_NUMBER}|position|start|end|offset)|unnamed\d+|")
 
-_LONE_QUOTE = re.compile(r'"(?<![^\t\n]")(?!(?:[^"\t\n]|"")*+"[\t\n])')
+_LONE_QUOTE = re.compile(r'"(?<![^\t\n]")(?!(?:[^"\t\n]|"")*+"(?:[\t\n]|$))[^\t\n]*')
 _ESCAPED_CELL = re.compile(r'"(?<![^\t\n]")(?:""|,)"\t')  # A quote or a comma, as Excel has it.
 _ALL_QUOTED = re.compile(r'\s*"[^\t\n]+"(?:\t"[^\t\n]+")+\n')
 # A space that parts columns, unlike those of "a, b" and "Sentence: 1".
@@ -69,20 +70,40 @@ class Sheet:
         quoting = csv.QUOTE_MINIMAL if self.is_quoted else csv.QUOTE_NONE
         return {"delimiter": self.delimiter, "quoting": quoting, "skipinitialspace": True}
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Of the kept columns, with one spelling for all those of a word and of a label."""
+        names = [plain_name(self.header[column]) for column in self.kept if self.header]
+        if names and names[0] in _WORDS:
+            names[0] = "word"
+        if names and _LABEL.fullmatch(names[-1]) and "label" not in names:
+            names[-1] = "label"
+        return tuple(names)
+
+    def _repaired(self, text: str) -> str:
+        """Between tabs, a file's first bare quote mark may come after the part that was sampled."""
+        if self.delimiter != "\t" or not self.is_quoted:
+            return text
+        return _LONE_QUOTE.sub(lambda cell: '"' + cell[0].replace('"', '""') + '"', text)
+
+    def _is_repeated_header(self, row: list[str]) -> bool:
+        """As in joined files. With one column, it could as well be a token."""
+        return self.width > 1 and tuple(row[: self.width]) == self.header
+
     def cells(self, line: str) -> list[str]:
         """A lenient look at one line."""
-        line = line[:_SAMPLE_CHARACTERS]
+        line = self._repaired(line[:_SAMPLE_CHARACTERS])
         is_plain = '"' not in line and self.delimiter != " "
         row = line.split(self.delimiter) if is_plain else next(csv.reader([line], **self._dialect))
         return [cell.strip(" ") for cell in row]
 
     def rows(self, text: str, name: str, first_line: int) -> Iterator[list[str] | None]:
-        """Each line's `width` cells, or None for a title or a header. Joined files repeat that."""
-        lines = text.split("\n")[:-1]
+        """Each line's `width` cells, or None for a title or a header."""
+        lines = self._repaired(text).split("\n")[:-1]
         n_above = min(max(self.top + 1 - first_line, 0), len(lines))
         yield from [None] * n_above
         reader = csv.reader(lines[n_above:], strict=True, **self._dialect)
-        width, header, count, fault = self.width, list(self.header), 0, ""
+        width, count, fault, first = self.width, 0, "", self.header[:1]
         has_guards = re.search(r"'\s*[-+=@]", text)
         try:
             for row in reader:
@@ -93,9 +114,10 @@ class Sheet:
                         fault = f"expected {plural(width, 'cell')}, not {len(row)}"
                         break
                     row = (row + [""] * width)[:width]
-                if row != header and has_guards:
+                is_header = row[0] in first and self._is_repeated_header(row)
+                if has_guards:
                     row = [cell[1:] if _IS_GUARDED(cell) else cell for cell in row]
-                yield None if row == header else row
+                yield None if is_header else row
                 count += 1
         except csv.Error as error:
             if "limit" in str(error) and reader.line_num == count + 1:
@@ -110,7 +132,7 @@ class Sheet:
         while end > max(checked - 1000, 0):
             start = text.rfind("\n", 0, end - 1) + 1
             cells = self.cells(text[start : end - 1])
-            if self.header and tuple(cells[: self.width]) == self.header:
+            if self._is_repeated_header(cells):
                 break  # It stays with its rows, whose predictions say what to add to it.
             if any(cells):
                 marks = [cells[column] if column < len(cells) else "" for column in self.groups]
@@ -141,6 +163,13 @@ def _count_groups(values: list[str]) -> int:
     )
 
 
+def _identifies_groups(rows: Rows, column: int, within: list[int]) -> bool:
+    """Whether its values come in runs, none of which recurs within one document."""
+    keys = zip(*(_column(rows, index) for index in (*within, column)), strict=True)
+    runs = [key for key, _ in itertools.groupby(key for key in keys if key[-1])]
+    return 0 < len(runs) == len(set(runs)) <= len(rows) / 2
+
+
 def _counts_rows(values: list[str]) -> bool:
     numbers = [int(value) for value in values if value.isdecimal() and len(value) < 19]
     return sum(b == a + 1 for a, b in itertools.pairwise(numbers)) > len(values) / 2
@@ -157,7 +186,8 @@ def _is_header(rows: Rows, index: int, delimiter: str) -> bool:
     others = [bool(name) and any(p.fullmatch(name) for p in patterns) for name in names]
     known = [column for column in range(len(row)) if subjects[column] or others[column]]
     below = [other for other in rows[index + 1 :] if other != row]
-    if len({names[c] for c in known}) < 2 or any(
+    roles = {"word" if names[c] in _WORDS else names[c] for c in known}
+    if len(roles) < 2 or any(
         row[c] in _column(below, c) for c in known if names[c] not in _WORDS and others[c]
     ):
         return False
@@ -198,7 +228,11 @@ def _with_header(
         could_number = is_position or (is_leading and not _LABEL.fullmatch(name))
         if _DOCUMENT.fullmatch(name):
             documents.append(column)
-        elif _SENTENCE.fullmatch(name) or (could_number and _count_groups(values)):
+        elif (
+            _SENTENCE.fullmatch(name)
+            or (could_number and _count_groups(values))
+            or (_ID.search(header[column]) and _identifies_groups(rows, column, documents))
+        ):
             sentences.append(column)
         elif not (is_position or (could_number and _counts_rows(values))):
             kept.append(column)
@@ -212,7 +246,7 @@ def _with_header(
         top=top,
         kept=tuple(kept),
         groups=(*sentences, *documents),
-        numbers_sentences=bool(sentences),
+        numbers_sentences=any(_SENTENCE.fullmatch(names[column]) for column in sentences),
     )
 
 

@@ -96,7 +96,9 @@ def string_table(arrays: dict[str, Array], name: str) -> StringTable:
 
 def _reading(fields: dict[str, Any]) -> Reading:
     columns = fields["columns"] and tuple(fields["columns"])
-    reading = Reading(fields["format"], fields["label"], columns, fields["width"])
+    names = tuple(fields["names"]) if fields.get("names") else None
+    reading = Reading(fields["format"], fields["label"], columns, fields["width"], names)
+    require(not names or (len(names) == reading.width and set(map(type, names)) == {str}), "names")
     if reading.format == "columns":
         require(columns and all(map(is_count, [reading.label, reading.width, *columns])), "reading")
     else:

@@ -1,6 +1,7 @@
 """The dense CRF as a scikit-learn estimator."""
 
 import dataclasses
+import inspect
 import sys
 from collections.abc import Mapping, Sized
 from typing import Any, Self
@@ -186,8 +187,10 @@ def _examples(
     **inputs: Any,
 ) -> list[Example]:
     lists = {"images": images, "probabilities": probabilities, "masks": masks}
-    if masks is None and isinstance(images, list | tuple) and all(map(_is_bundle, images)):
-        masks, lists = probabilities, {"items": images, "masks": probabilities}
+    is_bundled = isinstance(images, list | tuple) and all(map(_is_bundle, images))
+    if is_bundled and (masks is None or probabilities is None):
+        masks = probabilities if masks is None else masks
+        lists = {"items": images, "masks": masks}
     lists |= {name: inputs.pop(name) for name in _PER_IMAGE if name in inputs}
     if masks is None:
         raise InputError("give masks, the true classes of each image")
@@ -198,8 +201,7 @@ def _examples(
     if len({len(values) for values in lists.values()}) > 1:
         found = ", ".join(f"{len(values)} {name}" for name, values in lists.items())
         raise InputError(f"each list needs an entry for each image, but there are {found}")
-    named = inputs.get("classes") if class_values is None else class_values
-    codes, examples = None if named is None else class_codes(named), []
+    examples = []
     for index, entries in enumerate(zip(*lists.values(), strict=True)):
         own, name = dict(zip(lists, entries, strict=True)), f"image {index}"
         with naming(name):
@@ -207,6 +209,10 @@ def _examples(
             if isinstance(bundle, tuple):
                 bundle = {"image": bundle[0], "probabilities": bundle[1]}
             truth = own.pop("masks")
-            scene = Scene(**{"image": None, **inputs, **own, **bundle})
-            examples.append(Example(name, scene, truth, codes, ignore))
+            given = {"image": None, **inputs, **own, **bundle}
+            if unknown := given.keys() - inspect.signature(Scene).parameters.keys():
+                raise InputError(f"{min(map(repr, unknown))} is no input of crfkit.refine")
+            named = given.get("classes") if class_values is None else class_values
+            codes = None if named is None else class_codes(named)
+            examples.append(Example(name, Scene(**given), truth, codes, ignore))
     return examples

@@ -115,7 +115,7 @@ def _one_way(edges: Array, features: Any) -> Array | None:
 def _edges(given: Any, n_nodes: int) -> Array:
     shape = getattr(given, "shape", ())
     if is_sparse(given) or (tuple(shape) == (n_nodes, n_nodes) and n_nodes != 2):
-        return _adjacent(given if is_sparse(given) else np.asarray(given), n_nodes)
+        return _adjacent(given if is_sparse(given) else checked_matrix(given), n_nodes)
     rows = integer_array("the edges", given)
     if rows.ndim != 2 or len(rows) != 2 or rows.shape[1] == 2:
         return _members("edge", rows, n_nodes, 2)

@@ -74,6 +74,8 @@ class MarkovTagger(Tagger):
     form: Form
     alphabets: list[Alphabet]
     probabilities: Probabilities
+    is_supervised: bool = False
+    """Whether labels taught it what its states mean, which further training is to keep."""
 
     def log_likelihood(self, X: Any) -> Array:
         """log p(x) for each sequence, given its length."""
@@ -149,7 +151,9 @@ class MarkovTagger(Tagger):
             )
         start = probabilities("start", 0, n_states)
         steps = probabilities("transitions", 1, n_states, n_states)
-        parts = form, alphabets, Probabilities(start, steps, emissions)
+        was_counted = bool(shared["history"]) and len(shared["history"].objectives) == 1
+        is_supervised = bool(header.get("supervised", was_counted))
+        parts = form, alphabets, Probabilities(start, steps, emissions), is_supervised
         return cls(labels, scheme, *parts, **shared, n_jobs=n_jobs)
 
     @property
@@ -176,7 +180,8 @@ class MarkovTagger(Tagger):
             for part, table in alphabet._asdict().items():
                 arrays |= storage.string_arrays(f"{part}_{column}", table)
             arrays[f"emissions_{column}"] = emissions[column]
-        return {"model": self.kind, "input": kind, "columns": n_columns, "keys": keys}, arrays
+        header = {"model": self.kind, "input": kind, "columns": n_columns, "keys": keys}
+        return header | {"supervised": self.is_supervised}, arrays
 
     @functools.cached_property
     def _tables(self) -> LogTables:

@@ -52,12 +52,6 @@ def _add_rows(rows: Array, nodes: Array, counts: Array) -> None:
             target[state] += source[state]
 
 
-def _has_learned_labels(model: MarkovTagger) -> bool:
-    """Not one that was set by hand, nor one whose states Baum-Welch numbered."""
-    is_numbered = model.labels == list(range(len(model.labels)))
-    return bool(model.history and (len(model.history.objectives) == 1 or not is_numbered))
-
-
 class _Learner:
     def __init__(
         self, settings: MarkovSettings, examples: Examples, earlier: MarkovTagger | None
@@ -71,7 +65,7 @@ class _Learner:
         self._firsts = self._offsets[:-1][np.diff(self._offsets) > 0]
         self.legal = SpanLabels(gold.names).legal(scheme)
         self.n_threads = thread_count(settings.n_jobs)
-        self._anchor = earlier if earlier and _has_learned_labels(earlier) else None
+        self._anchor = earlier if earlier and earlier.is_supervised else None
         self.form = earlier.form if earlier else Form.of(sequences)
         self.rows, self.smoothers = [], list[Smoother | Anchor]()
         for index, column in enumerate(self.form.columns(sequences, is_training=True)):
@@ -286,7 +280,7 @@ def train(
     limit = settings.max_iterations or _STEPS
     if examples.allowed and not (dev or settings.max_iterations):
         limit = _helpful_steps(settings, examples)
-    if earlier and _has_learned_labels(earlier) and not (dev or settings.max_iterations):
+    if earlier and earlier.is_supervised and not (dev or settings.max_iterations):
         limit = 1  # It learns the new words. More steps fit the text at the labels' cost.
     if earlier:
         iterates = learner.baum_welch(earlier.probabilities, earlier.rows(examples.sequences))
@@ -302,7 +296,7 @@ def train(
     def taggers() -> Iterator[tuple[MarkovTagger, float]]:
         for model, loss in iterates:
             own = earlier.alphabets if earlier and model is earlier.probabilities else alphabets
-            parts = learner.form, own, model
+            parts = learner.form, own, model, earlier.is_supervised if earlier else y is not None
             latest[:] = [MarkovTagger(names, examples.scheme, *parts, n_jobs=settings.n_jobs)]
             yield latest[0], loss
 
