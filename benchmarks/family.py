@@ -57,7 +57,7 @@ def maxent(data):
         return found
 
     ours = seconds(lambda n: crfkit.MaxEnt(max_iterations=n), 40, 1.15)
-    options = {"C": 0.5, "solver": "sag", "tol": 0, "random_state": 0}
+    options = {"alpha": 2, "solver": "sag", "tol": 0, "random_state": 0}
     peer = seconds(lambda n: LogisticRegression(max_iter=n, **options), 5, 1.4)
     for gap in GAPS:
         compare(f"MaxEnt, within {gap:g}{peer[gap][1]}", peer[gap][0], ours[gap][0])

@@ -44,7 +44,8 @@ EXTRAS = {
 
 def cases(wheel):
     """For each, what to ask of the installer and what to run."""
-    everything = "\n".join([TAG, REFINE, INFER, *EXTRAS.values()])
+    # Triton 3.6's interpreter, which stands in for a GPU, needs a NumPy older than crfkit's.
+    jobs = [TAG, REFINE, INFER, *(job for extra, job in EXTRAS.items() if extra != "triton")]
     return {
         "wheel": ([wheel], TAG + REFINE + INFER),
         "git": ([f"git+{ROOT.as_uri()}"], TAG),
@@ -53,7 +54,7 @@ def cases(wheel):
         "oldest": (
             ["--resolution", "lowest-direct", "-r", ROOT / "pyproject.toml", wheel]
             + [f"--extra={extra}" for extra in EXTRAS],
-            everything,
+            "\n".join(jobs),
         ),
     }
 

@@ -31,6 +31,7 @@ def run(folder):
             COMMAND + arguments.split(), cwd=folder, input=stdin.encode(), capture_output=True
         )
         assert bool(done.returncode) == fails, done.stderr.decode()
+        assert b"leaked" not in done.stderr
         return (done.stderr if fails else done.stdout).decode()
 
     return run

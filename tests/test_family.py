@@ -38,7 +38,7 @@ def test_maxent_is_logistic_regression(form, fit_intercept, n_classes, tmp_path)
     X, y = datasets.load_iris(return_X_y=True)
     X, y = X[y >= 3 - n_classes], y[y >= 3 - n_classes]
     options = {"fit_intercept": fit_intercept, "class_weight": {1: 2.0}}
-    peer = LogisticRegression(C=2, solver="newton-cholesky", tol=1e-10, **options).fit(X, y)
+    peer = LogisticRegression(alpha=0.5, solver="newton-cholesky", tol=1e-10, **options).fit(X, y)
     model = MaxEnt(c2=0.25, **options).fit(form(X), y)
     assert_allclose(model.predict_proba(form(X)), peer.predict_proba(X), atol=2e-3)
     assert_allclose(model.coef_, peer.coef_, atol=2e-2)

@@ -56,4 +56,7 @@ def main() -> None:
     except MemoryError:
         _fail("out of memory")
     finally:
-        gc.freeze()  # Collecting Numba's modules at exit takes longer than tagging a page.
+        # Collecting Numba's modules at exit takes longer than tagging a page. Triton, which
+        # PyTorch may import, would report its own as leaked.
+        if "triton" not in sys.modules:
+            gc.freeze()

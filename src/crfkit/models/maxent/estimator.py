@@ -43,7 +43,7 @@ class MaxEnt(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     `X` is a dense or sparse matrix, or a list of feature dicts or of attribute lists. `fit`
     minimises the summed negative log-likelihood + c1 |w|_1 + c2 |w|², so that with c1 = 0 it is
-    scikit-learn's `LogisticRegression(C=1 / (2 * c2))`.
+    scikit-learn's `LogisticRegression(alpha=2 * c2)`.
 
     Parameters
     ----------

@@ -17,8 +17,11 @@ _KEPT_VALUES = 1 << 22  # Of the steps' (B, K, K) terms, the most that autograd 
 
 def check_example(emissions: Tensor) -> None:
     """Broadcasting would quietly fix a dynamic axis whose example has the size 1."""
-    sizes = emissions.shape[:2] if torch.compiler.is_exporting() else ()
-    if any(isinstance(size, torch.SymInt) and size == 1 for size in sizes):
+    if not is_exporting() or torch.jit.is_tracing():
+        return
+    from torch.fx.experimental.symbolic_shapes import has_static_value
+
+    if any(not has_static_value(size) and size == 1 for size in emissions.shape[:2]):
         raise InputError(
             "to export a dynamic axis, give an example of 2 or more rows and positions"
         )
