@@ -54,14 +54,16 @@ def _calls_on_sequences(n):
     on_vectors = crfkit.CRF(**few).fit(vectors, y)
     items, classes = [d for x in rows for d in corpora.tutorial_dicts(x)], np.concatenate(y)
     maxent, segmenter = crfkit.MaxEnt(**few), crfkit.Segmenter(crfkit.CRF(**few))
-    half = [[label if rng.random() < 0.5 else None for label in labels] for labels in y]
+    some = [
+        [None if label.endswith("-NP") and rng.random() < 0.9 else label for label in x] for x in y
+    ]
     whole, raw = [cells for x in X for cells in x], list(map("".join, words))
     return {
         "CRF.fit": lambda: crf.fit(X, y),
         "CRF.fit(path)": lambda: crfkit.CRF(template="template", **few).fit(_corpus(n)),
         "CRF.fit(words)": lambda: built_in.fit(words, y),
         "CRF.fit(vectors)": lambda: on_vectors.fit(vectors, y),
-        "CRF.fit(partial labels)": lambda: crfkit.CRF(template="template", **few).fit(X, half),
+        "CRF.fit(partial labels)": lambda: crfkit.CRF(template="template", **few).fit(X, some),
         "CRF.partial_fit": lambda: crfkit.CRF(warm_start=crf, **few).partial_fit(X, y),
         "CRF.save": lambda: crf.save("model"),
         "load": lambda: crfkit.load("model"),
@@ -69,7 +71,7 @@ def _calls_on_sequences(n):
         "predict, a sentence a call": lambda: [crf.predict([x]) for x in X],
         "predict(words)": lambda: built_in.predict(words),
         "predict(vectors)": lambda: on_vectors.predict(vectors),
-        "predict(allowed)": lambda: crf.predict(X, half),
+        "predict(allowed)": lambda: crf.predict(X, some),
         **_each(crf, "log_probability evaluate", X, y),
         "span_probability": lambda: crf.span_probability(whole, 0, 1, "NP"),
         **_each(crf, "scores matrices", whole),
@@ -166,10 +168,16 @@ def _picture(data, shape):
     return image_data.mosaic(*image_data.labelled(data, "voc7")[:2], shape)
 
 
+def _truth(planes):
+    labels = planes.argmax(axis=0).astype(np.uint8)
+    labels[:4] = 1  # A tiny picture has only background.
+    return labels
+
+
 def _calls_on_picture(data, shape):
     image, planes = _picture(data, shape)
     normalised = ((image / 255 - 0.45) / 0.225).astype(np.float32)
-    last, labels = np.moveaxis(planes, 0, -1).copy(), planes.argmax(axis=0)
+    last, labels = np.moveaxis(planes, 0, -1).copy(), _truth(planes)
     coarse, places = np.log(planes[:, ::8, ::8]), np.indices(shape).reshape(2, -1).T
     terms = [dense.Kernel(4, 67, image, 3), dense.Kernel(3, 1)]
     refine = functools.partial(crfkit.refine, image, planes)
@@ -224,7 +232,7 @@ def layer_calls(data):
 def _commands(data, sentences, shape, side):
     corpus, (image, planes) = _corpus(sentences), _picture(data, shape)
     Image.fromarray(image).save("image.png")
-    Image.fromarray(planes.argmax(axis=0).astype(np.uint8)).save("truth.png")
+    Image.fromarray(_truth(planes)).save("truth.png")
     np.save("planes.npy", planes)
     return {
         "template": "template",

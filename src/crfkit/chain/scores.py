@@ -1,7 +1,7 @@
 """Users' score arrays, checked and laid out for the kernels."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -81,30 +81,36 @@ def from_matrices(
     `log=True`. START is row `start` of the first, and STOP is column `stop` of the last, so that
     Z is entry (start, stop) of their product. Labels keep their indices in the matrices.
     """
-    scores = [_numbers(f"matrices[{i}]", matrix) for i, matrix in enumerate(matrices)]
-    if len(scores) < 2 or any(matrix.ndim != 2 for matrix in scores):
+    matrices = matrices if isinstance(matrices, np.ndarray) else list(matrices)
+    n = len(matrices) - 1
+    first, last = (_numbers(f"matrices[{i}]", matrices[i] if n > 0 else 0) for i in (0, n))
+    if first.ndim != 2 or last.ndim != 2:
         raise InputError("a chain of n tokens needs n + 1 two-dimensional matrices, with n >= 1")
-    n_labels = scores[0].shape[1]
-    for i, matrix in enumerate(scores):
-        rows = len(matrix) if i == 0 else n_labels
-        columns = matrix.shape[1] if i == len(scores) - 1 else n_labels
-        _shaped(f"matrices[{i}]", matrix, (rows, columns))
-        if not log and (matrix < 0).any():
-            raise InputError(f"matrices[{i}] has a negative entry: for scores, pass log=True")
-    for name, index, size in (("start", start, len(scores[0])), ("stop", stop, len(scores[-1].T))):
+    n_labels = first.shape[1]
+    _shaped(f"matrices[{n}]", last, (n_labels, last.shape[1]))
+    square = n_labels, n_labels
+    inner: Any = matrices[1:n] if n > 1 else np.empty((0, *square))
+    try:
+        steps = _shaped("matrices", inner, (n - 1, *square))
+    except InputError:
+        for i in range(1, n):  # One at a time is slow, but names the place.
+            _shaped(f"matrices[{i}]", matrices[i], square)
+        raise
+    for name, index, size in (("start", start, len(first)), ("stop", stop, last.shape[1])):
         if not isinstance(index, int | np.integer) or not -size <= index < size:
             raise InputError(f"{name} must be an index below {size}, not {index}")
     if not log:
+        if min(part.min(initial=0) for part in (first, steps, last)) < 0:
+            i = next(i for i, matrix in enumerate(matrices) if np.asarray(matrix).min() < 0)
+            raise InputError(f"matrices[{i}] has a negative entry: for scores, pass log=True")
         with np.errstate(divide="ignore"):
-            scores = [np.log(matrix) for matrix in scores]
-    length = len(scores) - 1
-    transitions = np.array(scores[1:-1]).reshape(length - 1, n_labels, n_labels)
-    return Scores(np.zeros((length, n_labels)), transitions, scores[0][start], scores[-1][:, stop])
+            first, steps, last = map(np.log, (first, steps, last))
+    return Scores(np.zeros((n, n_labels)), steps, first[start], last[:, stop])
 
 
 def to_matrices(emissions: Array, transitions: Array, start: Array, end: Array) -> list[Array]:
     """The inverse of `from_matrices`. The first matrix has one row, and the last one column."""
     if not len(emissions):
         raise InputError("an empty sequence has no matrices")
-    steps = np.exp(transitions + emissions[1:, None])
-    return [np.exp(start + emissions[:1]), *steps, np.exp(end)[:, None]]
+    steps = transitions + emissions[1:, None]
+    return [np.exp(start + emissions[:1]), *np.exp(steps, out=steps), np.exp(end)[:, None]]

@@ -1,5 +1,6 @@
 """The files of the UAI inference competitions: models, evidence and results."""
 
+import functools
 import itertools
 import math
 import re
@@ -63,19 +64,24 @@ class _Words:
     def integer(self, what: str, high: int = 2**31 - 1) -> int:
         return self.integers(1, what, 0, high)[0]
 
-    def potentials(self, count: int, what: str) -> Array:
-        words = self.take(count, what)
+    @functools.cached_property
+    def _numbers(self) -> tuple[int, Array, int]:
+        """All that is left, converted at once: its position, and that of the first bad value."""
+        words = self.words[self.position :]
         try:
-            values = np.array(list(map(float, words)))
+            values = np.fromiter(map(float, words), float)
         except ValueError:
-            values = np.array(list(map(_number, words)))
-        if not (values.min() >= 0 and values.max() < np.inf):
-            index = int(np.argmin((values >= 0) & (values < np.inf)))
-            reason = (
-                f"{what} has {words[index]!r:.40}: a potential is a finite number, not negative"
-            )
-            raise self.error(reason, count - index)
-        return values
+            values = np.fromiter(map(_number, words), float)
+        is_good = np.append((values >= 0) & (values < np.inf), False)
+        return self.position, values, self.position + int(is_good.argmin())
+
+    def potentials(self, count: int, what: str) -> Array:
+        origin, values, bad = self._numbers
+        self.take(count, what)
+        if bad < self.position:
+            reason = f"{what} has {self.words[bad]!r:.40}: a potential is a finite number"
+            raise self.error(f"{reason}, not negative", self.position - bad)
+        return values[self.position - count - origin : self.position - origin]
 
     def finish(self, what: str) -> None:
         if self.left:

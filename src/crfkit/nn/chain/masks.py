@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,16 +21,10 @@ def first_piece_mask(word_ids: Any) -> Tensor:
         word_ids = rows if is_batch else rows[0]
     if not isinstance(word_ids, Tensor):
         try:
-            word_ids = torch.tensor(_without_none(word_ids), dtype=torch.int64)
+            ids = np.array(word_ids, float)  # None becomes NaN.
+            word_ids = torch.from_numpy(np.nan_to_num(ids, nan=-1))
         except (TypeError, ValueError) as error:
             raise InputError(f"word_ids must be rows of one length, so pad them: {error}") from None
     before = torch.cat([torch.full_like(word_ids[..., :1], -1), word_ids[..., :-1]], -1)
     is_first: Tensor = (word_ids >= 0) & (word_ids != before)
     return is_first
-
-
-def _without_none(ids: Any) -> Any:
-    ids = ids.tolist() if hasattr(ids, "tolist") else ids
-    return (
-        [*map(_without_none, ids)] if isinstance(ids, list | tuple) else -1 if ids is None else ids
-    )
