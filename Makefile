@@ -4,6 +4,8 @@ PIP := $(BIN)/python -m pip install --quiet
 PEERS := .venv/has-crfpp .venv/has-pydensecrf .venv/has-wapiti
 CORPUS := examples/ingredients
 
+unexport PYTHONDONTWRITEBYTECODE  # Or each of the tests' many processes would parse the source anew.
+
 .PHONY: demo test docs installs benchmark
 
 demo: .venv/has-core

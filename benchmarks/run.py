@@ -28,6 +28,7 @@ def rows_of(job, data, folder):
     """In a process of its own, so that no job inherits another's memory or threads."""
     command = sys.executable, Path(__file__).resolve(), "--alone", job, data
     environment = os.environ | {"OMP_NUM_THREADS": "2"}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
     output = subprocess.check_output(command, cwd=folder, env=environment, text=True)
     return [line for line in output.splitlines() if line.startswith("| ")]
 
