@@ -93,7 +93,6 @@ def dense_quality(data):
                 f"{setting} parameters",
                 f"{peer:.2%}",
                 f"{crfkit.DenseCRF(**options).score(*scenes):.2%}",
-                "",
             )
         row("defaults", "", f"{crfkit.DenseCRF().score(*scenes):.2%}")
     folders = (data / "images/msrc21/train" / part for part in ("images", "logits", "masks"))

@@ -101,7 +101,7 @@ print("{:.2f} s, {:.2f} s".format(*np.diff(marks)))
         done = process("python", "-c", script, side, repeats=3)
         row(
             f"a Potts grid, {side} x {side} x 8",
-            *done.output.split(", "),
+            *done.output.strip().split(", "),
             f"{done.megabytes:.0f} MiB",
         )
 

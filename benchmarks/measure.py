@@ -83,7 +83,8 @@ def row(*cells):
 
 def compare(work, peer, ours, unit="s"):
     """A row for two costs."""
-    row(work, f"{peer:.3g} {unit}", f"{ours:.3g} {unit}", f"{peer / ours:.1f}x")
+    costs = (f"{float(f'{cost:.3g}'):,g} {unit}" for cost in (peer, ours))
+    row(work, *costs, f"{peer / ours:.1f}x")
 
 
 def compare_rates(work, n_tokens, peer_seconds, our_seconds):

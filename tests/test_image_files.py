@@ -16,7 +16,9 @@ from rasterio.transform import from_origin
 
 import crfkit
 from crfkit import InputError
+from crfkit.cli import refining
 from crfkit.cli.commands import app
+from crfkit.models.dense.files import Sources
 from crfkit.models.dense.parameters import Parameters
 
 IMAGE, PROBABILITIES, TRUTH = make_scene()
@@ -408,3 +410,10 @@ def test_landsat(public_data):
     assert np.isclose((results[0] == 255).mean(), 0.1533, atol=1e-4)
     assert (results[0] == truth)[scored].mean() > 0.608
     assert (results[0] == results[1])[scored].mean() > 0.995
+
+
+def test_only_pictures_may_take_all_the_free_memory():
+    def limit(name, given=None):
+        return refining._memory({"memory": given}, [Sources(Path(name), Path("p.npy"), None, None)])
+
+    assert [limit("a.JPG"), limit("a.tif"), limit("a.png", 0.5)] == [None, 1.2e9, 0.5e9]

@@ -57,9 +57,10 @@ Window = Annotated[
 ]
 Pool = Annotated[str | None, Option(help="With a window, a cell's side, such as 4. [default: 1]")]
 Dilation = Annotated[str | None, Option(help="With a window, the step between cells. [default: 1]")]
-Memory = Annotated[float, Option(min=0.01, help="Use tiles to work in so many GB.")]
-
-_MEMORY = 1.2
+Memory = Annotated[
+    float | None,
+    Option(min=0.01, help="Work in so many GB, by tiles. [default: 1.2; for a picture, all free]"),
+]
 
 
 def refine(
@@ -96,7 +97,7 @@ def refine(
     overlap: Annotated[
         int | None, Option(help="A tile's context in pixels. [default: 3 times the widest reach]")
     ] = None,
-    memory: Memory = _MEMORY,
+    memory: Memory = None,
     threads: Threads = None,
     quiet: Quiet = False,
 ) -> None:
@@ -136,7 +137,7 @@ def fit(
     dilation: Dilation = None,
     steps: Annotated[int | None, Option(help="Gradient steps. [default: 200]")] = None,
     seed: Annotated[int, Option(help="Chooses the samples.")] = 0,
-    memory: Memory = _MEMORY,
+    memory: Memory = None,
     threads: Threads = None,
     quiet: Quiet = False,
 ) -> None:

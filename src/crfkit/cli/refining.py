@@ -27,6 +27,7 @@ from crfkit.views.comparison import Comparison
 
 Options = dict[str, Any]
 
+_RASTER_GB = 1.2
 _log = logging.getLogger("crfkit")
 
 
@@ -106,6 +107,13 @@ def _destinations(options: Options, scenes: list[Sources]) -> list[list[Any]]:
     return destinations
 
 
+def _memory(options: Options, scenes: list[Sources]) -> float | None:
+    """A photograph is in memory already, and its wide kernels make tiles slow."""
+    if options["memory"] is None and all(rasters.is_picture(one.image) for one in scenes):
+        return None
+    return float(options["memory"] or _RASTER_GB) * 1e9
+
+
 def _refine_one(
     options: Options,
     parameters: Parameters,
@@ -129,7 +137,7 @@ def _refine_one(
             files.outputs(opened, labels, marginals) as write,
             naming(f"{sources.image} with {sources.scores}"),
         ):
-            limits = options["tile"], options["overlap"], options["memory"] * 1e9
+            limits = options["tile"], options["overlap"], _memory(options, [sources])
             job = Job(opened.scene, parameters, thread_count(options["threads"]), *limits)
             for part in job.parts():
                 write(part)
@@ -204,7 +212,7 @@ def fit(options: Options) -> None:
             with naming(str(sources.truth)):
                 arguments = opened.scene, opened.truth, opened.codes, options["ignore"]
                 examples.append(Example(str(sources.image), *arguments))
-        limits = thread_count(options["threads"]), options["memory"] * 1e9
+        limits = thread_count(options["threads"]), _memory(options, scenes)
         trainer = training.Trainer(start, steps, options["seed"], *limits, show)
         parameters, scores = trainer.fit(examples)
     Refiner(parameters).save(options["output"])

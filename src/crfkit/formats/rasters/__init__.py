@@ -23,6 +23,7 @@ __all__ = [
     "Role",
     "Write",
     "check_aligned",
+    "is_picture",
     "open_raster",
     "raster_output",
     "suffix",
@@ -31,6 +32,10 @@ __all__ = [
 
 def suffix(path: Path) -> str:
     return ".nii.gz" if path.name.lower().endswith(".nii.gz") else path.suffix.lower()
+
+
+def is_picture(path: Path) -> bool:
+    return suffix(path) in _PICTURES
 
 
 def open_raster(
