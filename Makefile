@@ -1,12 +1,12 @@
 PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 BIN := .venv/bin
-PIP := $(BIN)/python -m pip install --quiet
+PIP := $(BIN)/python -m pip install --quiet --no-compile
 PEERS := .venv/has-crfpp .venv/has-pydensecrf .venv/has-wapiti
 CORPUS := examples/ingredients
 
 unexport PYTHONDONTWRITEBYTECODE  # Or each of the tests' many processes would parse the source anew.
 
-.PHONY: demo test docs installs benchmark
+.PHONY: demo test peers lint docs installs benchmark
 
 demo: .venv/has-core
 	mkdir -p build
@@ -17,12 +17,17 @@ demo: .venv/has-core
 	$(BIN)/crfkit refine build/flower.png build/flower.npy -o build/labels.png --picture build/comparison.png
 
 test: .venv/has-test
-	$(MAKE) --keep-going $(PEERS) || echo 'The tests beside a peer that did not install are skipped.'
+	$(MAKE) --jobs=2 peers lint
+	$(BIN)/pytest -q -n 2 --dist loadfile
+
+peers:
+	MAKEFLAGS= $(MAKE) --keep-going $(PEERS) || echo 'The tests beside a peer that did not install are skipped.'
+
+lint: .venv/has-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -q -n 2 --dist loadfile
 
 docs: .venv/has-test
 	$(BIN)/python docs/make_reference.py
