@@ -45,11 +45,8 @@ def main() -> None:
     log.setLevel(logging.INFO)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Idle BLAS threads spin as they start.
 
-    gc.disable()  # Imports make many objects and no garbage.
     from crfkit.cli.commands import app
 
-    gc.freeze()
-    gc.enable()
     try:
         app(prog_name="crfkit")
     except InputError as error:

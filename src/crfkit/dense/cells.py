@@ -28,8 +28,6 @@ class Stencil(NamedTuple):
     @classmethod
     def checked(cls, window: Any, pool: Any, dilation: Any) -> "Stencil | None":
         """None is no window, and so all pairs."""
-        if window is None and type(pool) is type(dilation) is int and pool == dilation == 1:
-            return None  # The checks below would show in a small image's time.
         plain = []
         for name, value in zip(
             cls._fields, (1 if window is None else window, pool, dilation), strict=True
